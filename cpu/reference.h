@@ -1,0 +1,10 @@
+/* The plain f32 back end, against which every kernel is judged. */
+#ifndef DG_CPU_REFERENCE_H
+#define DG_CPU_REFERENCE_H
+
+#include "model/backend.h"
+
+/* Returns NULL on failure. */
+struct dg_backend *dg_reference_open(struct dg_error *error);
+
+#endif

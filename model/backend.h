@@ -1,0 +1,127 @@
+/* What a back end does: hold the weights and the KV pages, and run batches of segments over them.
+ * The caller decides which page holds what. One thread at a time uses a back end. */
+#ifndef DG_MODEL_BACKEND_H
+#define DG_MODEL_BACKEND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "model/error.h"
+#include "model/model.h"
+
+enum {
+    DG_PAGE_TOKENS = 32,
+    DG_MAX_TOP = 64, /* most ranked, or chosen, tokens that a row reports */
+};
+
+#define DG_NO_PAGE UINT32_MAX
+#define DG_NO_SLOT UINT32_MAX
+
+enum dg_mode {
+    DG_ENCODE,  /* causal; writes its keys and values to the pages */
+    DG_DENOISE, /* a canvas: sees the pages and all of itself, and writes no page */
+};
+
+/* One row of softmax(logits / temperature). */
+struct dg_row {
+    int32_t best;  /* lowest id on a tie */
+    int32_t draw;  /* smallest id whose cumulative probability reaches the row's uniform */
+    float entropy; /* NaN if, and only if, a logit was not a number; the ids are valid even then */
+};
+
+struct dg_candidate {
+    int32_t token;
+    float logprob; /* at the segment's temperature */
+};
+
+/* A run of tokens of one sequence. Everything pointed to is the caller's, and is needed only during run(). */
+struct dg_segment {
+    enum dg_mode mode;
+    uint32_t start, count; /* positions start .. start + count - 1 */
+    const int32_t *tokens; /* [count] */
+
+    /* Entry i is the page of positions from i * DG_PAGE_TOKENS, in the pool of the global and of the sliding
+     * layers. They cover the positions before `start` and, when encoding, the segment's own. Sliding entries
+     * wholly before position start - W + 1 are never read. */
+    const uint32_t *global_pages, *sliding_pages;
+
+    /* Self-conditioning, for a canvas. The step leaves its state in `slot` unless that is DG_NO_SLOT, and if
+     * `conditioned` it first uses the state that an earlier step of the same width left there. */
+    uint32_t slot;
+    bool conditioned;
+
+    /* Results for the last `outputs` tokens: `count` for a canvas, usually 0 or 1 when encoding. */
+    uint32_t outputs;
+    float temperature;     /* positive */
+    const float *uniforms; /* [outputs] in [0, 1) */
+    struct dg_row *rows;   /* [outputs] */
+
+    uint32_t candidate_count;        /* 0 .. DG_MAX_TOP, and at most V */
+    const int32_t *chosen;           /* [candidate_count] ids to report; NULL for the likeliest, best first */
+    struct dg_candidate *candidates; /* [outputs][candidate_count] */
+    float *logits;                   /* [outputs][V] after the cap, or NULL. Slow: for checks */
+};
+
+/* What a back end reserves room for. */
+struct dg_capacity {
+    uint32_t batch_rows;  /* tokens in a batch */
+    uint32_t output_rows; /* of those, how many may have outputs */
+    uint32_t segments;    /* segments in a batch */
+    uint32_t context;     /* no segment ends past this position */
+    uint32_t slots;       /* self-conditioning states, each for up to C rows */
+    uint32_t global_pages, sliding_pages;
+};
+
+/* Where the time of one batch went. */
+struct dg_profile {
+    struct {
+        const char *name;
+        uint32_t calls;
+        double ms;
+    } kernels[32];
+    uint32_t kernel_count;
+    double experts_touched; /* mean over the layers */
+};
+
+struct dg_batch {
+    /* A segment sees what earlier segments of the batch write, so a commit and the next canvas can share one.
+     * No two segments write the same page or use the same slot. */
+    const struct dg_segment *segments;
+    uint32_t segment_count;
+    bool exact_conditioning;    /* sum over the whole vocabulary even where a row is peaked */
+    struct dg_profile *profile; /* filled if not NULL, which slows the batch */
+};
+
+/* Called now and then during load(), on the caller's thread. Returning false cancels the load. */
+typedef bool dg_progress_fn(void *user, uint64_t done, uint64_t total);
+
+struct dg_backend {
+    const struct dg_backend_ops *ops;
+    char device[256];
+    const char *tier;      /* "matrix", "portable" or "reference" */
+    bool accelerated;      /* false on a processor, where batches should be small */
+    uint64_t total_bytes;  /* the device's memory, or the host's for a CPU back end */
+    uint64_t free_bytes;   /* what of it was free when the back end was opened */
+    uint64_t device_bytes; /* held now */
+    uint64_t host_bytes;   /* held now, without the mapped file */
+};
+
+/* Functions that return int give 0, or -1 with `error` filled. */
+struct dg_backend_ops {
+    /* How much of `free_bytes` load() would take. Never falls as a capacity grows. */
+    uint64_t (*footprint)(const struct dg_backend *backend, const struct dg_model *model,
+                          const struct dg_capacity *capacity);
+    /* Once. The model outlives the back end. After a failure only close() is allowed. */
+    int (*load)(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,
+                dg_progress_fn *progress, void *user, struct dg_error *error);
+    /* Returns when the results are in place. Refuses a batch that dg_batch_check() refuses. */
+    int (*run)(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error);
+    void (*close)(struct dg_backend *backend);
+};
+
+/* Checks every size, token id, page and slot of a batch against the model and the capacity. */
+int dg_batch_check(const struct dg_batch *batch, const struct dg_model *model,
+                   const struct dg_capacity *capacity, struct dg_error *error);
+
+#endif

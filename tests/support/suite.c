@@ -1,0 +1,87 @@
+#include "tests/support/suite.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { MAX_SUITES = 64, LIVE_PATHS = 8, TIMEOUT_SECONDS = 300 };
+
+static struct {
+    const char *name;
+    void (*fill)(TCase *tests);
+} suites[MAX_SUITES];
+static int suite_count;
+
+void test_register(const char *name, void (*fill)(TCase *tests))
+{
+    if (suite_count == MAX_SUITES)
+        abort();
+    suites[suite_count].name = name;
+    suites[suite_count++].fill = fill;
+}
+
+__attribute__((format(printf, 2, 0))) static const char *path_under(const char *folder, const char *format,
+                                                                    va_list arguments)
+{
+    static char paths[LIVE_PATHS][PATH_MAX];
+    static unsigned next;
+    char *path = paths[next++ % LIVE_PATHS];
+    int length = snprintf(path, PATH_MAX, "%s/", folder);
+    vsnprintf(path + length, PATH_MAX - length, format, arguments);
+    return path;
+}
+
+const char *test_source_path(const char *format, ...)
+{
+    const char *folder = getenv("DG_SOURCE_DIR");
+    va_list arguments;
+    va_start(arguments, format);
+    const char *path = path_under(folder ? folder : ".", format, arguments);
+    va_end(arguments);
+    return path;
+}
+
+const char *test_conformance_path(const char *format, ...)
+{
+    const char *folder = getenv("DG_CONFORMANCE");
+    va_list arguments;
+    va_start(arguments, format);
+    const char *path =
+        path_under(folder ? folder : test_source_path("../shared/conformance"), format, arguments);
+    va_end(arguments);
+    return path;
+}
+
+bool test_has_conformance(const char *what)
+{
+    if (access(test_conformance_path("."), R_OK) == 0)
+        return true;
+    printf("skipped: %s (no conformance folder)\n", what);
+    fflush(stdout);
+    return false;
+}
+
+uint32_t test_random(uint64_t *state)
+{
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)((*state ^ *state >> 29) >> 24);
+}
+
+int main(void)
+{
+    SRunner *runner = srunner_create(NULL);
+    for (int i = 0; i < suite_count; i++) {
+        Suite *suite = suite_create(suites[i].name);
+        TCase *tests = tcase_create(suites[i].name);
+        tcase_set_timeout(tests, TIMEOUT_SECONDS);
+        suites[i].fill(tests);
+        suite_add_tcase(suite, tests);
+        srunner_add_suite(runner, suite);
+    }
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
