@@ -1,0 +1,41 @@
+"""Fixtures for tests that run the built programs. DG_BUILD_DIR names the build folder."""
+
+import contextlib
+
+import pytest
+from harness import DEMO_MODEL, Daemon
+
+
+@pytest.fixture
+def start_daemon():
+    """Start daemons for this test alone; takes Daemon's arguments."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Daemon(*arguments, **options))
+
+
+@pytest.fixture(scope="session")
+def daemon():
+    """A shared daemon on the tiny random model."""
+    with Daemon() as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def demo_daemon():
+    """A shared daemon on the demo model, which gives right answers."""
+    with Daemon(model=DEMO_MODEL) as shared:
+        yield shared
+
+
+@pytest.fixture
+def client(daemon):
+    """A connection that gets its events on the socket."""
+    with daemon.connect() as connection:
+        yield connection
+
+
+@pytest.fixture(params=["socket", "ring"])
+def any_client(request, daemon):
+    """A connection of each kind in turn."""
+    with daemon.connect(ring=request.param == "ring") as connection:
+        yield connection
