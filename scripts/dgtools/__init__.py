@@ -1,0 +1,1 @@
+"""Code shared by the commands in scripts/. Each module imports only the libraries that it needs."""

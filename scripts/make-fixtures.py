@@ -1,0 +1,19 @@
+#!/usr/bin/env python3
+"""Remakes the tiny test models and their expected logits. Needs numpy, torch and transformers."""
+
+import argparse
+from pathlib import Path
+
+from dgtools import fixtures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parents[1] / "tests/data")
+    folder = parser.parse_args().folder
+    fixtures.write_folder(folder / "tiny", fixtures.TINY, seed=1)
+    fixtures.write_folder(folder / "tiny-gemma4", fixtures.TINY_GEMMA4, seed=2)
+
+
+if __name__ == "__main__":
+    main()
