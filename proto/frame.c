@@ -98,6 +98,21 @@ const char *dg_scan_message(enum dg_scan result)
     return messages[result];
 }
 
+/* The byte after a string is a header that has served its purpose, or the spare one at the frame's end. */
+static void terminate_strings(msgpack_object *object)
+{
+    if (object->type == MSGPACK_OBJECT_STR && object->via.str.size == 0)
+        object->via.str.ptr = "";
+    else if (object->type == MSGPACK_OBJECT_STR)
+        ((char *)object->via.str.ptr)[object->via.str.size] = '\0';
+    for (uint32_t i = 0; object->type == MSGPACK_OBJECT_ARRAY && i < object->via.array.size; i++)
+        terminate_strings(&object->via.array.ptr[i]);
+    for (uint32_t i = 0; object->type == MSGPACK_OBJECT_MAP && i < object->via.map.size; i++) {
+        terminate_strings(&object->via.map.ptr[i].key);
+        terminate_strings(&object->via.map.ptr[i].val);
+    }
+}
+
 enum dg_scan dg_frame_next(struct dg_frame *frame, struct dg_scanner *scanner, struct dg_buffer *stream)
 {
     size_t size;
@@ -106,13 +121,14 @@ enum dg_scan dg_frame_next(struct dg_frame *frame, struct dg_scanner *scanner, s
         return result;
 
     msgpack_zone *zone = msgpack_zone_new(size < 4096 ? 4 * size + MIN_ZONE_BYTES : 4096);
-    char *copy = zone ? msgpack_zone_malloc(zone, size) : NULL;
+    char *copy = zone ? msgpack_zone_malloc(zone, size + 1) : NULL;
     msgpack_object root;
     if (!copy ||
         msgpack_unpack(memcpy(copy, stream->data, size), size, NULL, zone, &root) != MSGPACK_UNPACK_SUCCESS) {
         msgpack_zone_free(zone);
         return DG_SCAN_NO_MEMORY;
     }
+    terminate_strings(&root);
     dg_buffer_consume(stream, size);
     *frame = (struct dg_frame){.root = root, .size = size, .zone = zone};
     return DG_SCAN_FRAME;

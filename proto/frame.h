@@ -44,7 +44,8 @@ enum dg_scan dg_scan(struct dg_scanner *scanner, const void *bytes, size_t size,
 /* The fault in words, such as "the frame is not MessagePack". */
 const char *dg_scan_message(enum dg_scan result);
 
-/* An unpacked frame. It owns a copy of its bytes, so it may outlive the stream or go to another thread. */
+/* An unpacked frame. It owns a copy of its bytes, so it may outlive the stream or go to another thread.
+ * Its strings are terminated, though they may also hold NUL. */
 struct dg_frame {
     msgpack_object root;
     size_t size; /* on the wire */

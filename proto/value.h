@@ -25,7 +25,7 @@ bool dg_value_int(const msgpack_object *value, int64_t *out);
 bool dg_value_uint(const msgpack_object *value, uint64_t *out);
 bool dg_value_double(const msgpack_object *value, double *out); /* finite ones only */
 
-/* A string that is valid UTF-8. The text is not terminated, may hold NUL and lives as long as its frame. */
+/* A string that is valid UTF-8. The text may hold NUL, and lives as long as its frame. */
 bool dg_value_text(const msgpack_object *value, const char **text, size_t *length);
 
 /* The value's kind for an error message: "a string", "a list" and so on. */
