@@ -54,7 +54,7 @@ void dg_arena_free(struct dg_arena *arena);
 const struct dg_value *dg_value_get(const struct dg_value *map, const char *key);
 
 /* Whether `value`, which may be NULL, is the string `text`. */
-bool dg_value_is(const struct dg_value *value, const char *text);
+bool dg_value_spells(const struct dg_value *value, const char *text);
 
 /* For messages: "null", "a string", "a list", "a map" and so on. */
 const char *dg_value_type_name(enum dg_value_type type);
