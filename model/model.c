@@ -174,6 +174,7 @@ static int bind_layer(struct loader *loader, struct dg_layer *layer)
         bind_vector(loader, &layer->post_dense_norm, "post_ffw_norm_1.weight", hidden) ||
         bind_vector(loader, &layer->router_norm, "ffn_gate_inp.scale", hidden) ||
         bind_matrix(loader, &layer->router, "ffn_gate_inp.weight", hidden, model->expert_count) ||
+        widen(loader, &layer->router) ||
         bind_vector(loader, &layer->expert_norm, "pre_ffw_norm_2.weight", hidden) ||
         bind_experts(loader, &layer->experts) ||
         bind_vector(loader, &layer->expert_scales, "ffn_down_exps.scale", model->expert_count) ||

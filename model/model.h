@@ -43,8 +43,8 @@ struct dg_layer {
     const float *dense_norm, *post_dense_norm; /* [D] */
     struct dg_ffn dense;
 
-    const float *router_norm; /* [D] */
-    struct dg_matrix router;
+    const float *router_norm;                    /* [D] */
+    struct dg_matrix router;                     /* F32 */
     const float *expert_norm, *post_expert_norm; /* [D] */
     const float *expert_scales;                  /* [N] */
     struct dg_ffn experts;

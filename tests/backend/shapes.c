@@ -1,0 +1,197 @@
+/* Every other back end against the reference, on random models: each type, awkward sizes, huge activations.
+ */
+#include <math.h>
+#include <stdio.h>
+
+#include "tests/backend/subjects.h"
+#include "tests/support/random_model.h"
+#include "tests/support/rig.h"
+
+enum { PROMPT = 75, PROMPT_OUTPUTS = 11, STEPS = 4, BATCH_ROWS = 67, HUGE_GAIN = 300 };
+
+/* The end of a prompt, then a first step, two conditioned ones on a flat and a peaked distribution, and one
+ * with exact conditioning. Returns the worst median row. Each step of the two rigs starts from their own
+ * states. */
+static double run_both(struct test_rig rigs[2])
+{
+    static const float temperatures[STEPS] = {4, 0.5F, 1, 1};
+    const struct dg_model *model = rigs->model;
+    struct test_sequence sequences[2];
+    const float *logits[2];
+    const int32_t *prompt = test_tokens(rigs, PROMPT);
+    for (int i = 0; i < 2; i++) {
+        sequences[i] = test_sequence(&rigs[i]);
+        logits[i] = test_encode(&sequences[i], prompt, PROMPT, PROMPT_OUTPUTS);
+    }
+    double worst = test_distance(logits[1], logits[0], PROMPT_OUTPUTS, model->vocabulary).median;
+    for (int step = 0; step < STEPS && model->canvas; step++) {
+        const int32_t *canvas = test_tokens(rigs, model->canvas);
+        for (int i = 0; i < 2; i++) {
+            rigs[i].exact_conditioning = step >= 2;
+            logits[i] = test_denoise(&sequences[i], canvas, model->canvas, temperatures[step], step > 0);
+        }
+        worst = fmax(worst, test_distance(logits[1], logits[0], model->canvas, model->vocabulary).median);
+    }
+    return worst;
+}
+
+static void compare(const struct subject *subject, const struct test_recipe *recipe, const char *what)
+{
+    struct dg_backend *backend = subject_open(subject);
+    if (!backend)
+        return;
+    struct test_arena arena = {0};
+    const struct dg_model *model = test_random_model(&arena, recipe);
+    struct test_rig rigs[2];
+    test_rig_open(&rigs[0], subject_open(&subjects[REFERENCE]), model, 1, PROMPT + model->canvas, BATCH_ROWS);
+    test_rig_open(&rigs[1], backend, model, 1, PROMPT + model->canvas, BATCH_ROWS);
+    double worst = run_both(rigs);
+    test_rig_close(&rigs[0]);
+    test_rig_close(&rigs[1]);
+    test_arena_free(&arena);
+    judge(subject, what, "median row", worst, 1e-2);
+}
+
+static const enum dg_type types[] = {DG_F32,  DG_F16,    DG_BF16,   DG_Q4_0, DG_Q4_1, DG_Q5_0,
+                                     DG_Q5_1, DG_Q8_0,   DG_Q2_K,   DG_Q3_K, DG_Q4_K, DG_Q5_K,
+                                     DG_Q6_K, DG_IQ4_NL, DG_IQ4_XS, DG_MXFP4};
+
+START_TEST(every_type)
+{
+    struct test_recipe recipe = test_recipe();
+    recipe.type = types[variant_of(_i)];
+    /* Down matrices take the type too: in one block of 256, or an odd number of 32. */
+    recipe.dense_width = recipe.expert_width = dg_type_info(recipe.type)->block_values == 256 ? 256 : 96;
+    compare(subject_of(_i), &recipe, dg_type_info(recipe.type)->name);
+}
+END_TEST
+
+static const struct {
+    const char *name;
+    struct test_recipe recipe;
+} odd_models[] = {
+    {"three heads to a KV head, odd widths",
+     {.layers = "SGS",
+      .hidden = 768,
+      .vocabulary = 333,
+      .heads = 6,
+      .window = 37,
+      .canvas = 19,
+      .dense_width = 160,
+      .expert_count = 7,
+      .experts_used = 3,
+      .expert_width = 96,
+      .sliding = {128, 2},
+      .global = {64, 2},
+      .type = DG_Q6_K,
+      .fallback = DG_Q5_0,
+      .gain = 1}},
+    {"wide heads, many experts, own head",
+     {.layers = "GS",
+      .hidden = 256,
+      .vocabulary = 1001,
+      .heads = 3,
+      .window = 65,
+      .canvas = 67,
+      .dense_width = 32,
+      .expert_count = 131,
+      .experts_used = 16,
+      .expert_width = 32,
+      .sliding = {512, 1},
+      .global = {256, 3},
+      .type = DG_Q4_K,
+      .fallback = DG_Q5_1,
+      .own_head = true,
+      .separate_experts = true,
+      .gain = 1}},
+    {"the real heads",
+     {.layers = "SG",
+      .hidden = 256,
+      .vocabulary = 257,
+      .heads = 16,
+      .window = 33,
+      .canvas = 33,
+      .dense_width = 352,
+      .expert_count = 9,
+      .experts_used = 8,
+      .expert_width = 224,
+      .sliding = {256, 8},
+      .global = {512, 2},
+      .type = DG_Q5_K,
+      .fallback = DG_Q8_0,
+      .gain = 1}},
+    {"one of everything, no global layer",
+     {.layers = "S",
+      .hidden = 256,
+      .vocabulary = 31,
+      .heads = 1,
+      .window = 1,
+      .canvas = 1,
+      .dense_width = 32,
+      .expert_count = 1,
+      .experts_used = 1,
+      .expert_width = 32,
+      .sliding = {64, 1},
+      .type = DG_F16,
+      .gain = 1}},
+    {"left to right, no sliding layer",
+     {.layers = "GG",
+      .hidden = 512,
+      .vocabulary = 515,
+      .heads = 5,
+      .window = 8,
+      .dense_width = 96,
+      .expert_count = DG_MAX_EXPERTS,
+      .experts_used = 2,
+      .expert_width = 32,
+      .global = {64, 1},
+      .type = DG_Q4_0,
+      .gain = 1}},
+};
+
+START_TEST(odd_sizes)
+{
+    compare(subject_of(_i), &odd_models[variant_of(_i)].recipe, odd_models[variant_of(_i)].name);
+}
+END_TEST
+
+START_TEST(activations_past_f16)
+{
+    struct test_recipe recipe = test_recipe();
+    recipe.type = variant_of(_i) ? DG_Q4_K : DG_F16;
+    recipe.gain = variant_of(_i) ? 10 * HUGE_GAIN : HUGE_GAIN;
+    char what[64];
+    snprintf(what, sizeof what, "%s with a gain of %g", dg_type_info(recipe.type)->name, recipe.gain);
+    compare(subject_of(_i), &recipe, what);
+}
+END_TEST
+
+/* The comparisons above prove little unless the random weights have the size that the recipe asks for. */
+START_TEST(random_weights_are_centred_and_scaled)
+{
+    struct test_recipe recipe = test_recipe();
+    recipe.type = types[_i];
+    recipe.gain = HUGE_GAIN;
+    struct test_arena arena = {0};
+    const struct dg_matrix *gate = &test_random_model(&arena, &recipe)->layers[0].dense.gate;
+    size_t count = (size_t)gate->rows * gate->columns;
+    float *values = test_alloc(&arena, count, sizeof *values);
+    dg_dequantize(values, gate->data, gate->type, count);
+    double sum = 0, squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += values[i];
+        squares += (double)values[i] * values[i];
+    }
+    ck_assert_double_eq_tol(sqrt(squares / gate->rows), HUGE_GAIN, 0.1 * HUGE_GAIN);
+    ck_assert_double_lt(fabs(sum), 0.15 * sqrt(squares * (double)count));
+    test_arena_free(&arena);
+}
+END_TEST
+
+TEST_SUITE(shapes)
+{
+    tcase_add_loop_test(tests, random_weights_are_centred_and_scaled, 0, sizeof types / sizeof *types);
+    add_for_subjects(tests, every_type, REFERENCE + 1, sizeof types / sizeof *types);
+    add_for_subjects(tests, odd_sizes, REFERENCE + 1, sizeof odd_models / sizeof *odd_models);
+    add_for_subjects(tests, activations_past_f16, REFERENCE + 1, 2);
+}

@@ -1,0 +1,64 @@
+#include "tests/backend/subjects.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/reference.h"
+
+enum { MAX_VARIANTS = 100 };
+
+const struct subject subjects[] = {
+    [REFERENCE] = {.name = "reference", .exact = true},
+};
+
+static bool is_selected(const struct subject *subject)
+{
+    const char *name = getenv("DG_BACKEND");
+    return !name || strcmp(name, subject->name) == 0;
+}
+
+struct dg_backend *subject_open(const struct subject *subject)
+{
+    struct dg_error error;
+    struct dg_gpu_options options = {.index = DG_GPU_BEST, .tier = subject->tier};
+    struct dg_backend *backend =
+        subject->open_gpu ? subject->open_gpu(&options, &error) : dg_reference_open(&error);
+    if (!backend) {
+        ck_assert_msg(error.kind == DG_UNSUPPORTED && !getenv("DG_BACKEND"), "%s", error.message);
+        printf("skipped: %s (%s)\n", subject->name, error.message);
+        fflush(stdout);
+    }
+    return backend;
+}
+
+void add_for_subjects(TCase *tests, const TTest *test, int first, int variants)
+{
+    bool any = false;
+    for (int i = 0; i < (int)(sizeof subjects / sizeof *subjects); i++) {
+        any |= is_selected(&subjects[i]);
+        if (i >= first && is_selected(&subjects[i]))
+            tcase_add_loop_test(tests, test, i * MAX_VARIANTS, i * MAX_VARIANTS + variants);
+    }
+    if (!any) {
+        fputs("DG_BACKEND names no back end\n", stderr);
+        exit(EXIT_FAILURE);
+    }
+}
+
+const struct subject *subject_of(int index)
+{
+    return &subjects[index / MAX_VARIANTS];
+}
+
+int variant_of(int index)
+{
+    return index % MAX_VARIANTS;
+}
+
+void judge(const struct subject *subject, const char *what, const char *measure, double error, double limit)
+{
+    printf("%-9s  %-40s %-10s %.2e\n", subject->name, what, measure, error);
+    fflush(stdout);
+    ck_assert_msg(error <= limit, "%s, %s: %s is %g, past %g", subject->name, what, measure, error, limit);
+}

@@ -1,0 +1,31 @@
+/* The back ends under test. DG_BACKEND=NAME runs the tests of one alone. */
+#ifndef DG_TESTS_SUBJECTS_H
+#define DG_TESTS_SUBJECTS_H
+
+#include "gpu/gpu.h"
+#include "tests/support/suite.h"
+
+struct subject {
+    const char *name;
+    bool exact; /* f32 throughout */
+    struct dg_backend *(*open_gpu)(const struct dg_gpu_options *options, struct dg_error *error);
+    enum dg_gpu_tier tier;
+};
+
+enum { REFERENCE = 0 };
+
+extern const struct subject subjects[];
+
+/* NULL, after saying that the test is skipped, if the machine lacks it and DG_BACKEND does not name it. */
+struct dg_backend *subject_open(const struct subject *subject);
+
+/* Adds a test `variants` times for each selected back end from `first` on.
+ * It learns which from subject_of(_i) and variant_of(_i). */
+void add_for_subjects(TCase *tests, const TTest *test, int first, int variants);
+const struct subject *subject_of(int index);
+int variant_of(int index);
+
+/* Prints a measured error, and fails the test if it passes the limit. */
+void judge(const struct subject *subject, const char *what, const char *measure, double error, double limit);
+
+#endif
