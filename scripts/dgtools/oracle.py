@@ -19,6 +19,10 @@ LOAD_CHUNK_BYTES = 64 << 20
 SMALLEST_VISION = {"num_hidden_layers": 1}
 
 
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def _text_config(shape: Shape) -> dict[str, Any]:
     return {
         "vocab_size": shape.vocabulary,
@@ -49,14 +53,15 @@ def _text_config(shape: Shape) -> dict[str, Any]:
     }
 
 
-def _empty_model(shape: Shape) -> Model:
+def _empty_model(shape: Shape, attention: str, experts: str) -> Model:
     text = _text_config(shape)
+    kernels = {"attn_implementation": attention, "experts_implementation": experts}
     with torch.device("meta"):
         if shape.architecture != DIFFUSION:
             text |= {"enable_moe_block": True, "attention_k_eq_v": True, "hidden_size_per_layer_input": 0}
-            return transformers.Gemma4ForCausalLM(transformers.Gemma4TextConfig(**text))
+            return transformers.Gemma4ForCausalLM(transformers.Gemma4TextConfig(**text, **kernels))
         config = transformers.DiffusionGemmaConfig(
-            text_config=text, vision_config=dict(SMALLEST_VISION), canvas_length=shape.canvas
+            text_config=text, vision_config=dict(SMALLEST_VISION), canvas_length=shape.canvas, **kernels
         )
         return transformers.DiffusionGemmaForBlockDiffusion(config)
 
@@ -88,9 +93,11 @@ def weight_of(model: Model, slot: Slot) -> torch.Tensor:
     return getattr(*next(_places(model, slot)))
 
 
-def build(shape: Shape, values_of: Callable[[Slot], torch.Tensor]) -> Model:
+def build(
+    shape: Shape, values_of: Callable[[Slot], torch.Tensor], attention: str = "eager", experts: str = "eager"
+) -> Model:
     """A model around the given tensors, on their device, with no time spent on initial values."""
-    model = _empty_model(shape)
+    model = _empty_model(shape, attention, experts)
     for slot in shape.slots():
         if slot.attribute is not None:
             values = values_of(slot).reshape(slot.dims[::-1])
@@ -116,11 +123,9 @@ def dequantised(tensor: gguf.Tensor, device: str, dtype: torch.dtype = torch.flo
 
 
 def load(path: Path, device: str = "cpu", dtype: torch.dtype = torch.float32) -> Model:
-    """The file's model with the plainest attention and experts, for inference."""
+    """The file's model, for inference."""
     metadata, tensors = gguf.read(path)
     model = build(Shape.from_metadata(metadata), lambda slot: dequantised(tensors[slot.name], device, dtype))
-    model.set_attn_implementation("eager")
-    model.set_experts_implementation("eager")
     return model.requires_grad_(False)
 
 

@@ -79,11 +79,11 @@ class Vocabulary:
         self._encode_piece = functools.lru_cache(1 << 16)(self._merge_piece)
 
     @classmethod
-    def build(cls, merges: list[Merge], size: int | None = None) -> "Vocabulary":
-        """Fills up to `size`, or to a multiple of 64, with made-up words that no merge reaches."""
+    def build(cls, merges: list[Merge], size: int | None = None, extra: Iterable[str] = ()) -> "Vocabulary":
+        """No merge need reach the `extra` tokens, nor those that fill up to `size` or a multiple of 64."""
         fixed = {index: text for text, index in SPECIAL_IDS.items()}
         fixed |= {FIRST_BYTE + value: f"<0x{value:02X}>" for value in range(256)}
-        pieces = list(dict.fromkeys(ALPHABET + [left + right for left, right in merges]))
+        pieces = list(dict.fromkeys(ALPHABET + [left + right for left, right in merges] + list(extra)))
         needed = max(len(fixed) + len(pieces), FIRST_BYTE + 256) + len(MEDIA)
         size = size or needed + -needed % 64
         if size < needed:
