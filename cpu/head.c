@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/engine.h"
+#include "cpu/reference.h"
 
 /* softmax(logits / temperature), as what it takes to find any term. */
 struct distribution {
@@ -56,6 +57,17 @@ static int32_t draw(const struct distribution *p, float uniform)
     return p->best; /* only where a logit is not a number */
 }
 
+static struct dg_row summarise(const struct distribution *p, float uniform)
+{
+    return (struct dg_row){p->best, draw(p, uniform), (float)p->entropy};
+}
+
+struct dg_row dg_reference_row(const float *logits, uint32_t size, float temperature, float uniform)
+{
+    struct distribution p = describe(logits, size, temperature);
+    return summarise(&p, uniform);
+}
+
 /* The `count` likeliest tokens, best first and the lower id on a tie. */
 static void rank(struct dg_candidate *top, uint32_t count, const struct distribution *p)
 {
@@ -80,7 +92,7 @@ static void report(const struct dg_segment *segment, size_t output, float *logit
         memcpy(segment->logits + output * size, logits, size * sizeof *logits);
 
     struct distribution p = describe(logits, size, segment->temperature);
-    segment->rows[output] = (struct dg_row){p.best, draw(&p, segment->uniforms[output]), (float)p.entropy};
+    segment->rows[output] = summarise(&p, segment->uniforms[output]);
     if (count && !segment->chosen)
         rank(segment->candidates + output * count, count, &p);
     for (uint32_t i = 0; i < count; i++) {
