@@ -122,10 +122,12 @@ def dequantised(tensor: gguf.Tensor, device: str, dtype: torch.dtype = torch.flo
     return values
 
 
-def load(path: Path, device: str = "cpu", dtype: torch.dtype = torch.float32) -> Model:
-    """The file's model, for inference."""
+def load(path: Path, device: str = "cpu", dtype: torch.dtype = torch.float32, *kernels: str) -> Model:
+    """The file's model, for inference. `kernels` are those of `build`."""
     metadata, tensors = gguf.read(path)
-    model = build(Shape.from_metadata(metadata), lambda slot: dequantised(tensors[slot.name], device, dtype))
+    model = build(
+        Shape.from_metadata(metadata), lambda slot: dequantised(tensors[slot.name], device, dtype), *kernels
+    )
     return model.requires_grad_(False)
 
 

@@ -40,7 +40,8 @@ def _generate(model: oracle.Model, vocabulary: Vocabulary, cases: list[Case]) ->
 
 def score(path: Path, device: str, number: int, seed: int, end: float) -> dict[str, Map]:
     """Takes the tasks in turns of one batch each, and starts no further turn that would pass `end`."""
-    model, vocabulary = oracle.load(path, device), Vocabulary.from_metadata(gguf.read(path)[0])
+    model = oracle.load(path, device, torch.float32, "sdpa")  # with eager attention, a padded batch raises
+    vocabulary = Vocabulary.from_metadata(gguf.read(path)[0])
     cases = {task: [prompts.as_chat(case) for case in fresh_cases(task, number, seed)] for task in TASKS}
     scores: dict[str, Map] = {task: {"cases": 0, "right": 0, "steps": 0, "failures": []} for task in TASKS}
     for first in range(0, number, BATCH):
