@@ -113,7 +113,7 @@ static void merge_symbols(struct encoder *encoder)
 
 static bool make_room(struct encoder *encoder, size_t length)
 {
-    if (length <= encoder->capacity)
+    if (encoder->capacity && length <= encoder->capacity)
         return true;
     free(encoder->symbols);
     free(encoder->heap);
