@@ -13,7 +13,7 @@ SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("DG_BUILD_DIR", SOURCE / "build"))
 CONFORMANCE = pathlib.Path(os.environ.get("DG_CONFORMANCE", SOURCE.parent / "shared/conformance"))
 DEMO_MODEL = SOURCE / "model/demo.gguf"
-TINY_MODEL = min((SOURCE / "tests/data/tiny").glob("*.gguf"), default=None)  # random weights
+TINY_MODEL = SOURCE / "tests/data/tiny/tiny.gguf"  # random weights
 
 
 def private_environment(folder):

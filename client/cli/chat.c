@@ -1,0 +1,232 @@
+#include "client/cli/chat.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "client/cli/daemon.h"
+#include "client/cli/editor.h"
+#include "client/cli/generation.h"
+#include "client/cli/input.h"
+#include "client/cli/output.h"
+#include "client/cli/reply.h"
+
+enum { RECAP_MESSAGES = 2 };
+
+static const struct dg_flag chat_flags[] = {
+    {"resume", 'r', DG_FLAG_TEXT, "NAME", NULL,
+     "go on with a saved conversation; a name with a slash is a path"},
+    {"continue", 'c', DG_FLAG_SWITCH, NULL, NULL, "go on with the one saved last"},
+    {"save", 0, DG_FLAG_TEXT, "NAME", NULL, "save under this name, not under the date"},
+    {"no-save", 0, DG_FLAG_SWITCH, NULL, NULL, "write neither the conversation nor the input history"},
+    {"list", 0, DG_FLAG_SWITCH, NULL, NULL, "list the saved conversations"},
+    {0},
+};
+
+static const struct dg_flag_group groups[] = {
+    {"Conversations", chat_flags}, {"Chat", dg_chat_flags},         {"Limits", dg_limit_flags},
+    {"Sampler", dg_sampler_flags}, {"Delivery", dg_delivery_flags}, {0},
+};
+
+/* The request's options that are saved with a conversation. */
+static const char *const settings[] = {"think", "tools", NULL};
+
+static void copy_settings(json_t *to, const json_t *from)
+{
+    for (const char *const *name = settings; *name; name++)
+        if (json_object_get(from, *name))
+            json_object_set(to, *name, json_object_get(from, *name));
+}
+
+/* The reply as the conversation's next message, or NULL when there is nothing in it. */
+static json_t *message_of(const json_t *result)
+{
+    json_t *text = json_object_get(result, "text"), *thought = json_object_get(result, "thought");
+    const json_t *calls = json_object_get(result, "calls");
+    if (!json_string_length(text) && !json_array_size(calls))
+        return NULL;
+    json_t *message = dg_new_message("assistant", json_incref(text));
+    if (json_string_length(thought))
+        json_object_set(message, "reasoning_content", thought);
+    json_t *tool_calls = json_array();
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        const json_t *call = json_array_get(calls, i);
+        json_array_append_new(tool_calls,
+                              json_pack("{sO ss s{sO sO}}", "id", json_object_get(call, "id"), "type",
+                                        "function", "function", "name", json_object_get(call, "name"),
+                                        "arguments", json_object_get(call, "arguments")));
+    }
+    if (json_array_size(tool_calls))
+        json_object_set(message, "tool_calls", tool_calls);
+    json_decref(tool_calls);
+    return message;
+}
+
+/* Each turn has its own connection, so a chat outlives a restart of the daemon. */
+static int request_reply(json_t **reply, const struct dg_chat *chat, json_t *messages)
+{
+    json_t *options = json_copy(chat->invocation->options), *result = NULL;
+    copy_settings(options, chat->conversation.document);
+    json_object_set(options, "messages", messages);
+    /* A call that is forced again after its result would never let the model answer. */
+    if (dg_has_role(json_array_get(messages, json_array_size(messages) - 1), "tool"))
+        json_object_del(options, "tool_choice");
+    dgemma_client *client;
+    int status = dg_daemon_connect(&client, chat->invocation);
+    if (client)
+        status = dg_reply_run(&result, client, chat->invocation, "generate", options);
+    *reply = message_of(result);
+    dgemma_close(client);
+    json_decref(result);
+    json_decref(options);
+    return status;
+}
+
+int dg_chat_continue(struct dg_chat *chat, size_t keep, json_t *message)
+{
+    json_t *messages = json_array(), *reply;
+    for (size_t i = 0; i < keep; i++)
+        json_array_append(messages, json_array_get(chat->conversation.messages, i));
+    json_array_append_new(messages, message);
+    int status = request_reply(&reply, chat, messages);
+    if (reply) {
+        if (json_object_get(reply, "tool_calls"))
+            dg_say("answer each call in order, with /result TEXT");
+        json_array_append_new(messages, reply);
+        json_array_clear(chat->conversation.messages);
+        json_array_extend(chat->conversation.messages, messages);
+        if (message && dg_has_role(message, "user"))
+            dg_buffer_clear(&chat->files);
+        int saved = dg_chat_changed(chat);
+        status = status ? status : saved;
+    }
+    json_decref(messages);
+    return status;
+}
+
+int dg_chat_changed(struct dg_chat *chat)
+{
+    const json_t *messages = chat->conversation.messages;
+    bool is_empty = json_array_size(messages) == dg_has_role(json_array_get(messages, 0), "system");
+    if (dg_flag_given(chat->invocation, "no-save") || (is_empty && !*chat->conversation.name))
+        return DG_EXIT_DONE;
+    return dg_conversation_save(&chat->conversation) < 0 ? DG_EXIT_FAILED : DG_EXIT_DONE;
+}
+
+void dg_chat_recap(const struct dg_chat *chat)
+{
+    size_t count = json_array_size(chat->conversation.messages);
+    dg_say("resuming %s after %zu messages", chat->conversation.name, count);
+    for (size_t i = count > RECAP_MESSAGES ? count - RECAP_MESSAGES : 0; i < count; i++) {
+        const json_t *message = json_array_get(chat->conversation.messages, i);
+        const json_t *content = json_object_get(message, "content");
+        if (!json_string_length(content) || dg_has_role(message, "system"))
+            continue;
+        fputs(dg_has_role(message, "assistant") ? "" : "> ", stderr);
+        dg_print_text(stderr, json_string_value(content), json_string_length(content));
+        fputc('\n', stderr);
+    }
+}
+
+static int take_turn(struct dg_chat *chat, const char *text, size_t length)
+{
+    struct dg_buffer turn = {0};
+    dg_input_add(&turn, chat->files.data, chat->files.size);
+    dg_input_add(&turn, text, length);
+    json_t *message = dg_new_message("user", dg_input_string(&turn, "the turn"));
+    dg_buffer_free(&turn);
+    if (!message)
+        return DG_EXIT_FAILED;
+    return dg_chat_continue(chat, json_array_size(chat->conversation.messages), message);
+}
+
+/* "/save notes" is a command; "/etc/hosts is what?" and "// a comment" are not. */
+static bool is_command(const char *line)
+{
+    size_t letters = *line == '/' ? strspn(line + 1, "abcdefghijklmnopqrstuvwxyz") : 0;
+    return letters && (line[1 + letters] == '\0' || line[1 + letters] == ' ');
+}
+
+/* A person reads each error as it comes; a script learns of the last one from the exit status. */
+static int converse(struct dg_chat *chat, struct dg_editor *editor)
+{
+    struct dg_buffer entry = {0};
+    int outcome = DG_EXIT_DONE;
+    while (!chat->finished && outcome < DG_EXIT_SIGNAL && dg_flush() == 0) {
+        enum dg_entry kind = dg_editor_read(editor, &entry);
+        if (kind == DG_ENTRY_END)
+            break;
+        if (kind == DG_ENTRY_DROPPED || strspn(entry.data, " \t\n") == entry.size)
+            continue;
+        int status = kind == DG_ENTRY_LINE && is_command(entry.data)
+                         ? dg_chat_run_command(chat, entry.data)
+                         : take_turn(chat, entry.data, entry.size);
+        bool is_fatal = status > DG_EXIT_SIGNAL && status != DG_EXIT_SIGNAL + SIGINT;
+        if (is_fatal || (status && !editor->line))
+            outcome = status;
+    }
+    dg_buffer_free(&entry);
+    return outcome;
+}
+
+static int set_up(struct dg_chat *chat)
+{
+    const struct dg_invocation *invocation = chat->invocation;
+    const char *name = dg_flag_text(invocation, "resume");
+    if (!name && !dg_flag_given(invocation, "continue"))
+        dg_conversation_start(&chat->conversation);
+    else if (dg_conversation_load(&chat->conversation, name) < 0)
+        return -1;
+    if (dg_add_tool_options(invocation->options, invocation) < 0 ||
+        dg_add_files(&chat->files, invocation, true) < 0)
+        return -1;
+    copy_settings(chat->conversation.document, invocation->options);
+    for (const char *const *setting = settings; *setting; setting++)
+        json_object_del(invocation->options, *setting);
+    return dg_set_system(chat->conversation.messages, dg_flag_text(invocation, "system"));
+}
+
+static int open_and_converse(struct dg_chat *chat)
+{
+    dgemma_client *client;
+    int status = dg_daemon_connect(&client, chat->invocation);
+    if (client)
+        dg_mention_toy(dgemma_hello(client));
+    dgemma_close(client);
+    if (status)
+        return status;
+    const char *name = dg_flag_text(chat->invocation, "save");
+    bool is_resumed = *chat->conversation.name;
+    if (name && dg_conversation_save_as(&chat->conversation, name) < 0)
+        return DG_EXIT_FAILED;
+
+    struct dg_editor editor;
+    bool saves = !dg_flag_given(chat->invocation, "no-save");
+    dg_editor_open(&editor, saves);
+    if (editor.line)
+        dg_say("/help lists the commands; Ctrl-C stops a reply and Ctrl-D leaves");
+    if (editor.line && is_resumed)
+        dg_chat_recap(chat);
+    status = converse(chat, &editor);
+    if (editor.line && saves && *chat->conversation.name)
+        dg_say("to go on: dgemma chat --resume %s", chat->conversation.name);
+    dg_editor_close(&editor);
+    return status;
+}
+
+static int run(const struct dg_invocation *invocation)
+{
+    if (dg_flag_given(invocation, "list"))
+        return dg_conversation_list() < 0 ? DG_EXIT_FAILED : DG_EXIT_DONE;
+    if (dg_flag_given(invocation, "save") && dg_flag_given(invocation, "no-save")) {
+        dg_say("--save and --no-save exclude each other");
+        return DG_EXIT_USAGE;
+    }
+    struct dg_chat chat = {.invocation = invocation};
+    int status = set_up(&chat) < 0 ? DG_EXIT_FAILED : open_and_converse(&chat);
+    dg_conversation_free(&chat.conversation);
+    dg_buffer_free(&chat.files);
+    return status;
+}
+
+const struct dg_command dg_chat_command = {"chat", NULL, "Hold a conversation, which is saved as it goes",
+                                           groups, run};

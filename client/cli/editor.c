@@ -1,0 +1,139 @@
+#include "client/cli/editor.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/conversation.h"
+#include "client/cli/terminal.h"
+#include "client/common/files.h"
+
+enum { HISTORY_LINES = 1000 };
+static const char fence[] = "\"\"\"", byte_order_mark[] = "\xef\xbb\xbf";
+
+static volatile sig_atomic_t interrupted;
+
+static const char *prompt_of(EditLine *line)
+{
+    struct dg_editor *editor;
+    el_get(line, EL_CLIENTDATA, &editor);
+    return editor->prompt;
+}
+
+void dg_editor_open(struct dg_editor *editor, bool keep_history)
+{
+    *editor = (struct dg_editor){0};
+    if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
+        return;
+    dg_terminal_use_utf8();
+    editor->history = history_init();
+    /* On standard error, so that redirected output holds only answers. */
+    editor->line = editor->history ? el_init("dgemma", stdin, stderr, stderr) : NULL;
+    if (!editor->line)
+        return;
+    HistEvent event;
+    history(editor->history, &event, H_SETSIZE, HISTORY_LINES);
+    history(editor->history, &event, H_SETUNIQUE, 1);
+    if (keep_history && dg_state_path(editor->history_path, "history") == 0)
+        history(editor->history, &event, H_LOAD, editor->history_path);
+    else
+        editor->history_path[0] = '\0';
+    el_set(editor->line, EL_CLIENTDATA, editor);
+    el_set(editor->line, EL_PROMPT, prompt_of);
+    el_set(editor->line, EL_EDITOR, "emacs");
+    el_set(editor->line, EL_HIST, history, editor->history);
+    el_set(editor->line, EL_SIGNAL, 1);
+    el_set(editor->line, EL_BIND, "^I", "ed-insert", NULL);
+    el_set(editor->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
+    el_set(editor->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+    el_set(editor->line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
+    el_source(editor->line, NULL);
+}
+
+void dg_editor_close(struct dg_editor *editor)
+{
+    if (editor->line)
+        el_end(editor->line);
+    if (editor->history)
+        history_end(editor->history);
+}
+
+static void note_interrupt(int number)
+{
+    (void)number;
+    interrupted = 1;
+}
+
+static enum dg_entry edit_line(struct dg_editor *editor, struct dg_buffer *entry)
+{
+    struct sigaction before;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt}, &before);
+    interrupted = 0;
+    el_resize(editor->line); /* libedit sees no resize during a reply */
+    int count;
+    const char *line = el_gets(editor->line, &count);
+    sigaction(SIGINT, &before, NULL);
+    if (!line) {
+        fputc('\n', stderr);
+        return interrupted ? DG_ENTRY_DROPPED : DG_ENTRY_END;
+    }
+    dg_buffer_append(entry, line, strlen(line));
+    HistEvent event;
+    if (line[strspn(line, " \t\n")] && history(editor->history, &event, H_ENTER, line) >= 0 &&
+        *editor->history_path && dg_make_parents(editor->history_path) == 0)
+        history(editor->history, &event, H_SAVE, editor->history_path);
+    return DG_ENTRY_LINE;
+}
+
+static enum dg_entry read_line(struct dg_buffer *entry)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    ssize_t length = getline(&line, &capacity, stdin);
+    if (length > 0) {
+        size_t mark = strncmp(line, byte_order_mark, strlen(byte_order_mark)) ? 0 : strlen(byte_order_mark);
+        dg_buffer_append(entry, line + mark, length - mark);
+    }
+    free(line);
+    return length > 0 ? DG_ENTRY_LINE : DG_ENTRY_END;
+}
+
+/* Appends a line without its end. A line that is only the fence is left out, and yields DG_ENTRY_BLOCK. */
+static enum dg_entry append_line(struct dg_editor *editor, struct dg_buffer *entry, const char *prompt)
+{
+    size_t start = entry->size;
+    editor->prompt = prompt;
+    enum dg_entry kind = editor->line ? edit_line(editor, entry) : read_line(entry);
+    while (entry->size > start &&
+           (entry->data[entry->size - 1] == '\n' || entry->data[entry->size - 1] == '\r'))
+        entry->size--;
+    if (entry->size - start != strlen(fence) || memcmp(entry->data + start, fence, strlen(fence)) != 0)
+        return kind;
+    entry->size = start;
+    return DG_ENTRY_BLOCK;
+}
+
+static enum dg_entry read_block(struct dg_editor *editor, struct dg_buffer *entry)
+{
+    enum dg_entry kind;
+    while ((kind = append_line(editor, entry, ". ")) == DG_ENTRY_LINE)
+        dg_buffer_append(entry, "\n", 1);
+    if (entry->size)
+        entry->size--;
+    return kind == DG_ENTRY_DROPPED ? kind : DG_ENTRY_BLOCK;
+}
+
+enum dg_entry dg_editor_read(struct dg_editor *editor, struct dg_buffer *entry)
+{
+    dg_buffer_clear(entry);
+    enum dg_entry kind = append_line(editor, entry, "> ");
+    if (kind == DG_ENTRY_BLOCK)
+        kind = read_block(editor, entry);
+    char *end = dg_buffer_reserve(entry, 1);
+    if (!end)
+        return DG_ENTRY_END;
+    *end = '\0';
+    return kind;
+}

@@ -1,0 +1,31 @@
+/* Reading the user's turns: with line editing and history on a terminal, and plainly otherwise. */
+#ifndef DG_CLIENT_CLI_EDITOR_H
+#define DG_CLIENT_CLI_EDITOR_H
+
+#include <histedit.h>
+#include <limits.h>
+
+#include "proto/buffer.h"
+
+struct dg_editor {
+    EditLine *line; /* NULL when the input is not edited */
+    History *history;
+    char history_path[PATH_MAX]; /* "" when it is not kept */
+    const char *prompt;
+};
+
+enum dg_entry {
+    DG_ENTRY_LINE,
+    DG_ENTRY_BLOCK,   /* lines between two of """: always text, never a command */
+    DG_ENTRY_DROPPED, /* by Ctrl-C */
+    DG_ENTRY_END,
+};
+
+/* The editor must not move afterwards. */
+void dg_editor_open(struct dg_editor *editor, bool keep_history);
+void dg_editor_close(struct dg_editor *editor);
+
+/* Replaces the buffer's contents with the next entry, without its line end. A NUL follows it. */
+enum dg_entry dg_editor_read(struct dg_editor *editor, struct dg_buffer *entry);
+
+#endif

@@ -1,0 +1,145 @@
+#include "client/cli/input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/output.h"
+#include "client/common/files.h"
+#include "proto/utf8.h"
+
+static const char *name_of(const char *path)
+{
+    return path ? path : "standard input";
+}
+
+bool dg_input_is_piped(void)
+{
+    struct stat input;
+    return fstat(STDIN_FILENO, &input) == 0 && !S_ISCHR(input.st_mode);
+}
+
+int dg_input_bytes(struct dg_buffer *out, const char *path)
+{
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : STDIN_FILENO;
+    int status = fd < 0 ? -errno : dg_read_all(out, fd);
+    if (path && fd >= 0)
+        close(fd);
+    if (status == -EFBIG)
+        dg_say("%s is larger than %s", name_of(path), dg_size_text(DG_INPUT_BYTES).text);
+    else if (status < 0)
+        dg_say("cannot read %s: %s", name_of(path), strerror(-status));
+    return status < 0 ? -1 : 0;
+}
+
+int dg_input_text(struct dg_buffer *out, const char *path)
+{
+    struct dg_buffer bytes = {0};
+    int status = dg_input_bytes(&bytes, path);
+    const char *problem = status == 0 ? dg_decode_text(out, bytes.data, bytes.size) : NULL;
+    dg_buffer_free(&bytes);
+    if (problem)
+        dg_say("%s %s", name_of(path), problem);
+    return problem ? -1 : status;
+}
+
+static void append(struct dg_buffer *out, const char *string)
+{
+    dg_buffer_append(out, string, strlen(string));
+}
+
+static void end_line(struct dg_buffer *out)
+{
+    if (out->size && out->data[out->size - 1] != '\n')
+        append(out, "\n");
+}
+
+void dg_input_add(struct dg_buffer *prompt, const char *text, size_t length)
+{
+    if (prompt->size && length) {
+        end_line(prompt);
+        append(prompt, "\n");
+    }
+    dg_buffer_append(prompt, text, length);
+}
+
+int dg_input_add_words(struct dg_buffer *prompt, const struct dg_invocation *invocation)
+{
+    for (int i = 0; i < invocation->word_count; i++) {
+        const char *word = invocation->words[i];
+        if (!dg_utf8_valid(word, strlen(word))) {
+            dg_say("the argument '%s' is not UTF-8", word);
+            return -1;
+        }
+        if (i == 0) {
+            dg_input_add(prompt, word, strlen(word));
+        } else {
+            append(prompt, " ");
+            append(prompt, word);
+        }
+    }
+    return 0;
+}
+
+int dg_input_add_text(struct dg_buffer *prompt, const char *path)
+{
+    struct dg_buffer text = {0};
+    int status = dg_input_text(&text, path);
+    dg_input_add(prompt, text.data, text.size);
+    dg_buffer_free(&text);
+    return status;
+}
+
+/* A line of more backticks than the text has in a row, so that the text cannot close it. */
+static void append_fence(struct dg_buffer *out, const struct dg_buffer *text)
+{
+    size_t longest = 2;
+    for (size_t at = 0, run = 0; at < text->size; at++) {
+        run = text->data[at] == '`' ? run + 1 : 0;
+        longest = run > longest ? run : longest;
+    }
+    end_line(out);
+    for (size_t i = 0; i <= longest; i++)
+        append(out, "`");
+    append(out, "\n");
+}
+
+int dg_input_add_file(struct dg_buffer *prompt, const char *path)
+{
+    static const char label[] = "File: ";
+    struct dg_buffer text = {0};
+    int status = dg_input_text(&text, path);
+    if (status == 0) {
+        dg_input_add(prompt, label, strlen(label));
+        dg_utf8_repair(prompt, path, strlen(path));
+        append_fence(prompt, &text);
+        dg_buffer_append(prompt, text.data, text.size);
+        append_fence(prompt, &text);
+    }
+    dg_buffer_free(&text);
+    return status;
+}
+
+json_t *dg_input_json(const char *path)
+{
+    struct dg_buffer text = {0};
+    json_t *json = NULL;
+    if (dg_input_text(&text, path) == 0) {
+        json_error_t error;
+        json = json_loadb(text.size ? text.data : "", text.size, JSON_ALLOW_NUL, &error);
+        if (!json)
+            dg_say("%s:%d: not JSON: %s", path, error.line, error.text);
+    }
+    dg_buffer_free(&text);
+    return json;
+}
+
+json_t *dg_input_string(const struct dg_buffer *text, const char *what)
+{
+    json_t *string = text->failed ? NULL : json_stringn(text->size ? text->data : "", text->size);
+    if (!string)
+        dg_say("%s %s", what, text->failed ? "does not fit in memory" : "is not UTF-8");
+    return string;
+}

@@ -1,0 +1,26 @@
+/* Gathering text from arguments, files and standard input. Each function that returns an int complains,
+ * naming the source, and returns -1 when it fails. */
+#ifndef DG_CLIENT_CLI_INPUT_H
+#define DG_CLIENT_CLI_INPUT_H
+
+#include "client/cli/command.h"
+#include "proto/buffer.h"
+
+/* Whether standard input is a pipe or a file. */
+bool dg_input_is_piped(void);
+
+/* Append a file's bytes, or its decoded text. A NULL path is standard input. */
+int dg_input_bytes(struct dg_buffer *out, const char *path);
+int dg_input_text(struct dg_buffer *out, const char *path);
+
+/* These add a paragraph to a prompt, unless there is nothing to add. */
+int dg_input_add_words(struct dg_buffer *prompt, const struct dg_invocation *invocation);
+int dg_input_add_text(struct dg_buffer *prompt, const char *path);
+int dg_input_add_file(struct dg_buffer *prompt, const char *path); /* fenced, under its name */
+void dg_input_add(struct dg_buffer *prompt, const char *text, size_t length);
+
+/* Complain and return NULL on failure. */
+json_t *dg_input_json(const char *path);
+json_t *dg_input_string(const struct dg_buffer *text, const char *what);
+
+#endif

@@ -1,0 +1,13 @@
+/* Running one streamed request for the user: showing it, cancelling it on Ctrl-C, and judging its end. */
+#ifndef DG_CLIENT_CLI_REPLY_H
+#define DG_CLIENT_CLI_REPLY_H
+
+#include "client/cli/command.h"
+#include "client/lib/dgemma.h"
+
+/* Adds the delivery options to `options`, runs the request and returns the exit status. `*result` becomes the
+ * daemon's result with `text`, `thought` and `calls` filled in, or NULL when there is none. */
+int dg_reply_run(json_t **result, dgemma_client *client, const struct dg_invocation *invocation,
+                 const char *method, json_t *options);
+
+#endif
