@@ -36,7 +36,7 @@ struct dg_candidate {
 };
 
 /* A run of tokens of one sequence. Everything pointed to is the caller's, and is needed only during run(). */
-struct dg_segment {
+struct dg_segment { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered for the reader */
     enum dg_mode mode;
     uint32_t start, count; /* positions start .. start + count - 1 */
     const int32_t *tokens; /* [count] */

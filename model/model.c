@@ -34,16 +34,13 @@ static const struct dg_gguf_tensor *find(struct loader *loader, const char *name
     return dg_gguf_tensor(loader->model.file, loader->tensor_name);
 }
 
-static int refuse_type(struct loader *loader, uint32_t type)
+static const char *unsupported_type_name(uint32_t type)
 {
     static const char *const names[] = {
         [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [21] = "IQ3_S",
         [22] = "IQ2_S",   [29] = "IQ1_M",  [34] = "TQ1_0",   [35] = "TQ2_0",
     };
-    const char *name = type < sizeof names / sizeof *names && names[type] ? names[type] : "unknown";
-    return dg_fail(loader->error, DG_UNSUPPORTED,
-                   "tensor %s has type %u (%s), which does not load; use another mix, such as Q4_K_M",
-                   loader->tensor_name, type, name);
+    return type < sizeof names / sizeof *names && names[type] ? names[type] : "unknown";
 }
 
 static int bind_stack(struct loader *loader, struct dg_matrix *matrix, const char *name, uint32_t columns,
@@ -53,7 +50,9 @@ static int bind_stack(struct loader *loader, struct dg_matrix *matrix, const cha
     if (!tensor)
         return dg_fail(loader->error, DG_INVALID, "tensor %s is missing", loader->tensor_name);
     if (!tensor->data)
-        return refuse_type(loader, tensor->type);
+        return dg_fail(loader->error, DG_UNSUPPORTED,
+                       "tensor %s has type %u (%s), which does not load; use another mix, such as Q4_K_M",
+                       loader->tensor_name, tensor->type, unsupported_type_name(tensor->type));
     const uint64_t *shape = tensor->shape;
     if (shape[0] != columns || shape[1] != rows || shape[2] != count || shape[3] != 1)
         return dg_fail(loader->error, DG_INVALID,

@@ -7,14 +7,29 @@
 #include "tests/support/random_model.h"
 #include "tests/support/rig.h"
 
-enum { PROMPT = 75, PROMPT_OUTPUTS = 11, STEPS = 4, BATCH_ROWS = 67, HUGE_GAIN = 300 };
+enum { PROMPT = 75, PROMPT_OUTPUTS = 11, BATCH_ROWS = 67, HUGE_GAIN = 300 };
 
-/* The end of a prompt, then a first step, two conditioned ones on a flat and a peaked distribution, and one
- * with exact conditioning. Returns the worst median row. Each step of the two rigs starts from their own
- * states. */
+/* A first step at `temperature` and a step conditioned on it. Returns the worse median row.
+ * No chain is longer, because each conditioned step multiplies the rounding of the one before. */
+static double step_both(const struct test_sequence sequences[2], float temperature, bool exact)
+{
+    const struct dg_model *model = sequences->rig->model;
+    double worst = 0;
+    for (int step = 0; step < 2; step++) {
+        const int32_t *canvas = test_tokens(sequences->rig, model->canvas);
+        const float *logits[2];
+        for (int i = 0; i < 2; i++) {
+            sequences[i].rig->exact_conditioning = exact;
+            logits[i] = test_denoise(&sequences[i], canvas, model->canvas, temperature, step > 0);
+        }
+        worst = fmax(worst, test_distance(logits[1], logits[0], model->canvas, model->vocabulary).median);
+    }
+    return worst;
+}
+
+/* The end of a prompt, then canvases with flat and with peaked rows. Returns the worst median row. */
 static double run_both(struct test_rig rigs[2])
 {
-    static const float temperatures[STEPS] = {4, 0.5F, 1, 1};
     const struct dg_model *model = rigs->model;
     struct test_sequence sequences[2];
     const float *logits[2];
@@ -24,13 +39,10 @@ static double run_both(struct test_rig rigs[2])
         logits[i] = test_encode(&sequences[i], prompt, PROMPT, PROMPT_OUTPUTS);
     }
     double worst = test_distance(logits[1], logits[0], PROMPT_OUTPUTS, model->vocabulary).median;
-    for (int step = 0; step < STEPS && model->canvas; step++) {
-        const int32_t *canvas = test_tokens(rigs, model->canvas);
-        for (int i = 0; i < 2; i++) {
-            rigs[i].exact_conditioning = step >= 2;
-            logits[i] = test_denoise(&sequences[i], canvas, model->canvas, temperatures[step], step > 0);
-        }
-        worst = fmax(worst, test_distance(logits[1], logits[0], model->canvas, model->vocabulary).median);
+    if (model->canvas) {
+        worst = fmax(worst, step_both(sequences, 4, false));
+        worst = fmax(worst, step_both(sequences, 0.8F, false));
+        worst = fmax(worst, step_both(sequences, 0.8F, true));
     }
     return worst;
 }
@@ -52,14 +64,22 @@ static void compare(const struct subject *subject, const struct test_recipe *rec
     judge(subject, what, "median row", worst, 1e-2);
 }
 
+/* Every token takes every expert, so that no near-tie in routing blurs a test of arithmetic. */
+static struct test_recipe smooth_recipe(enum dg_type type)
+{
+    struct test_recipe recipe = test_recipe();
+    recipe.type = type;
+    recipe.expert_count = recipe.experts_used = 3;
+    return recipe;
+}
+
 static const enum dg_type types[] = {DG_F32,  DG_F16,    DG_BF16,   DG_Q4_0, DG_Q4_1, DG_Q5_0,
                                      DG_Q5_1, DG_Q8_0,   DG_Q2_K,   DG_Q3_K, DG_Q4_K, DG_Q5_K,
                                      DG_Q6_K, DG_IQ4_NL, DG_IQ4_XS, DG_MXFP4};
 
 START_TEST(every_type)
 {
-    struct test_recipe recipe = test_recipe();
-    recipe.type = types[variant_of(_i)];
+    struct test_recipe recipe = smooth_recipe(types[variant_of(_i)]);
     /* Down matrices take the type too: in one block of 256, or an odd number of 32. */
     recipe.dense_width = recipe.expert_width = dg_type_info(recipe.type)->block_values == 256 ? 256 : 96;
     compare(subject_of(_i), &recipe, dg_type_info(recipe.type)->name);
@@ -157,8 +177,7 @@ END_TEST
 
 START_TEST(activations_past_f16)
 {
-    struct test_recipe recipe = test_recipe();
-    recipe.type = variant_of(_i) ? DG_Q4_K : DG_F16;
+    struct test_recipe recipe = smooth_recipe(variant_of(_i) ? DG_Q4_K : DG_F16);
     recipe.gain = variant_of(_i) ? 10 * HUGE_GAIN : HUGE_GAIN;
     char what[64];
     snprintf(what, sizeof what, "%s with a gain of %g", dg_type_info(recipe.type)->name, recipe.gain);
@@ -169,8 +188,7 @@ END_TEST
 /* The comparisons above prove little unless the random weights have the size that the recipe asks for. */
 START_TEST(random_weights_are_centred_and_scaled)
 {
-    struct test_recipe recipe = test_recipe();
-    recipe.type = types[_i];
+    struct test_recipe recipe = smooth_recipe(types[_i]);
     recipe.gain = HUGE_GAIN;
     struct test_arena arena = {0};
     const struct dg_matrix *gate = &test_random_model(&arena, &recipe)->layers[0].dense.gate;

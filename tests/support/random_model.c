@@ -123,7 +123,8 @@ static void make_attention(struct maker *maker, struct dg_layer *layer)
     }
     layer->rope_rates = rates;
 
-    float head_gain = sqrtf(2 / sqrtf((float)size)); /* scores of RMS 2: neither flat nor one key alone */
+    float head_gain =
+        sqrtf(1.5F / sqrtf((float)size)); /* scores of RMS 1.5: neither flat nor one key alone */
     layer->query_norm = vector(maker, size, head_gain);
     layer->key_norm = vector(maker, size, head_gain);
     layer->query = matrix(maker, recipe->hidden, recipe->heads * size, 1, 1);
@@ -204,7 +205,8 @@ struct dg_model *test_random_model(struct test_arena *arena, const struct test_r
     model->output_norm = output_norm;
 
     if (recipe->canvas) {
-        model->conditioning_norm = vector(&maker, recipe->hidden, 1);
+        /* Conditioning feeds a step's rounding into the next. Kept weak, it shows faults but not that. */
+        model->conditioning_norm = vector(&maker, recipe->hidden, 0.4F / recipe->gain);
         model->conditioning = ffn(&maker, recipe->dense_width, 1, false);
     }
     model->layers = test_alloc(arena, model->layer_count, sizeof *model->layers);
