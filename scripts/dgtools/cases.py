@@ -40,6 +40,7 @@ class Case:
         return None
 
 
+NEEDED_OPTIONS = {"generate": [], "fill": ["before", "after"], "pick": ["text", "question", "choices"]}
 FIELD_TYPES = {
     "task": str, "request": dict, "method": str, "text": str, "thought": str, "call": dict, "facts": list,
 }  # fmt: skip
@@ -58,8 +59,12 @@ def _parse_case(line: str) -> Case:
         raise ValueError("'request' is missing")
     fields.setdefault("task", "cases")
     case = Case(**fields)
-    if case.method not in ("generate", "fill", "pick"):
-        raise ValueError("'method' must be generate, fill or pick")
+    if case.method not in NEEDED_OPTIONS:
+        raise ValueError(f"'method' must be one of {', '.join(NEEDED_OPTIONS)}")
+    if missing := [name for name in NEEDED_OPTIONS[case.method] if name not in case.request]:
+        raise ValueError(f"the request of {case.method} lacks {missing}")
+    if case.method == "pick" and case.text not in case.request["choices"]:
+        raise ValueError("'text' must be one of the choices")
     if case.text is None and case.call is None and not case.facts:
         raise ValueError("a case needs 'text', 'call' or 'facts'")
     if case.call is not None and set(case.call) != {"name", "arguments"}:

@@ -11,6 +11,7 @@ FILL_RULE = (
     "Reply with the missing text only: no quotes, no code fence, nothing repeated from either part."
 )
 PICK_RULE = "Answer with the label of the best option and nothing else."
+PROMPT_FIELDS = {"before", "after", "instruction", "text", "question", "choices", "first"}
 PICK_LABELS = string.ascii_uppercase + string.ascii_lowercase + string.digits + "@#"
 
 
@@ -30,11 +31,14 @@ def as_chat(case: Case) -> Case:
     """A `fill` or `pick` case as the plain chat that the daemon makes of it."""
     if case.method == "generate":
         return case
+    options = dict(case.request)
+    fields = {name: options.pop(name) for name in case.request if name in PROMPT_FIELDS}
     if case.method == "fill":
-        content, text = fill_message(**case.request), case.text
+        content, text = fill_message(**fields), case.text
     else:
-        content, text = pick_message(**case.request), PICK_LABELS[case.request["choices"].index(case.text)]
-    return Case(case.task, {"messages": [{"role": "user", "content": content}]}, text=text)
+        content, text = pick_message(**fields), PICK_LABELS[fields["choices"].index(case.text)]
+    options["messages"] = [{"role": "user", "content": content}]
+    return Case(case.task, options, text=text, facts=case.facts)
 
 
 def _value(value: Any) -> str:
