@@ -72,7 +72,7 @@ def _optimiser(model: oracle.Model, shape: Shape) -> Optimiser:
 
 def _review(step: Step, shares: Any) -> str:
     """Gives the tasks that lag a larger share of the examples, and describes how each does."""
-    seen, wrong_first, wrong_second = step.tally[:, :-1].cpu().numpy()
+    seen, wrong_first, wrong_second = np.array(step.tally[:, :-1].tolist())
     step.tally.zero_()
     first, second = (wrong_first + 1) / (seen + 1), (wrong_second + 1) / (seen + 1)
     need = np.sqrt(first + second)
