@@ -1,0 +1,67 @@
+#include "daemon/assets.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/chat.h"
+
+#define DEMO_NAME "dgemma demo (toy)"
+
+static int load(struct dg_assets *assets, const char *path, struct dg_error *error)
+{
+    if (!*path)
+        return dg_fail(error, DG_INVALID,
+                       "no model is set: give --model FILE, or `model` in the config file");
+    assets->model = dg_model_open(path, error);
+    if (!assets->model)
+        return -1;
+    if (stat(path, &assets->file) || !realpath(path, assets->path))
+        return dg_fail(error, DG_INVALID, "cannot examine %.400s: %m", path);
+    assets->tokenizer = dg_tokenizer_open(assets->model->file, error);
+    if (!assets->tokenizer)
+        return -1;
+    if (dg_tokenizer_size(assets->tokenizer) != assets->model->vocabulary)
+        return dg_fail(error, DG_INVALID, "%.300s has %u tokens but an embedding for %u", path,
+                       dg_tokenizer_size(assets->tokenizer), assets->model->vocabulary);
+    assets->empty_thought = dg_chat_wants_empty_thought(assets->model);
+    assets->demo = !strcmp(assets->model->name, DEMO_NAME);
+    return assets->model->canvas ? dg_sampler_defaults(&assets->sampler, assets->model, error) : 0;
+}
+
+struct dg_assets *dg_assets_open(const char *path, struct dg_error *error)
+{
+    struct dg_assets *assets = calloc(1, sizeof *assets);
+    if (!assets) {
+        dg_error_set(error, DG_NO_MEMORY, "no memory to open the model");
+        return NULL;
+    }
+    assets->references = 1;
+    if (!load(assets, path, error))
+        return assets;
+    dg_assets_release(assets);
+    return NULL;
+}
+
+struct dg_assets *dg_assets_retain(struct dg_assets *assets)
+{
+    assets->references++;
+    return assets;
+}
+
+void dg_assets_release(struct dg_assets *assets)
+{
+    if (!assets || --assets->references)
+        return;
+    dg_tokenizer_close(assets->tokenizer);
+    if (assets->model)
+        dg_model_close(assets->model);
+    free(assets);
+}
+
+bool dg_assets_same_file(const struct dg_assets *a, const struct dg_assets *b)
+{
+    return a->file.st_dev == b->file.st_dev && a->file.st_ino == b->file.st_ino &&
+           a->file.st_size == b->file.st_size && a->file.st_ctim.tv_sec == b->file.st_ctim.tv_sec &&
+           a->file.st_ctim.tv_nsec == b->file.st_ctim.tv_nsec;
+}

@@ -1,0 +1,31 @@
+/* A model file and all that the daemon derives from it. Read-only, so any thread may use it; a request keeps
+ * the assets that it began with, whatever `reload` does meanwhile. */
+#ifndef DG_DAEMON_ASSETS_H
+#define DG_DAEMON_ASSETS_H
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "model/sampler.h"
+#include "model/tokenizer.h"
+
+struct dg_assets {
+    struct dg_model *model;
+    struct dg_tokenizer *tokenizer;
+    struct dg_sampler_params sampler; /* the defaults */
+    bool empty_thought;
+    bool demo; /* the bundled toy, which must never pass for the real model */
+    char path[PATH_MAX];
+    struct stat file;
+    unsigned references; /* loop thread only */
+};
+
+/* Returns assets with one reference, or NULL. */
+struct dg_assets *dg_assets_open(const char *path, struct dg_error *error);
+struct dg_assets *dg_assets_retain(struct dg_assets *assets);
+/* Accepts NULL. */
+void dg_assets_release(struct dg_assets *assets);
+
+bool dg_assets_same_file(const struct dg_assets *a, const struct dg_assets *b);
+
+#endif

@@ -1,0 +1,271 @@
+/* What each row of the benchmark does. */
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "daemon/bench_rig.h"
+
+enum {
+    STEPS = 16,
+    REPEATS = 3,
+    TOGETHER = 4,
+    NEW_TURN_TOKENS = 64,
+    FIRST_DRAFT_REPEATS = 5,
+    INTERACTIVE_REQUESTS = 40,
+    INTERACTIVE_TOKENS = 512,
+    LONGEST_PAUSE_MS = 60,
+    FLAT_TEMPERATURE = 100, /* the logits are capped at 30 */
+
+    AGENT_TURNS = 50,
+    AGENT_SYSTEM_TOKENS = 6000,
+    AGENT_RESULT_TOKENS = 600,
+    EDITOR_FILES = 3,
+    EDITOR_FILE_TOKENS = 3000,
+    KEYSTROKES_A_TURN = 2,
+};
+
+static int compare(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double percentile(double *values, size_t count, size_t percent)
+{
+    qsort(values, count, sizeof *values, compare);
+    return values[(count * percent + 99) / 100 - 1];
+}
+
+static struct dg_trial trial_on(const struct dg_tokens *prompt, uint32_t steps)
+{
+    return (struct dg_trial){.prompt = prompt->ids,
+                             .prompt_tokens = (uint32_t)prompt->count,
+                             .steps = steps,
+                             .priority = DG_NORMAL};
+}
+
+/* Encodes a new prompt, so that the trials after it find it in the cache. */
+static void prime(struct dg_rig *rig, struct dg_tokens *prompt, uint32_t count)
+{
+    dg_rig_add_random(rig, prompt, count);
+    struct dg_trial trial = trial_on(prompt, 1);
+    dg_rig_run(rig, &trial);
+}
+
+static size_t repeats(const struct dg_rig *rig)
+{
+    return rig->profiling ? 1 : REPEATS;
+}
+
+static void measure_step(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    struct dg_tokens prompt = {0};
+    struct dg_engine_status before, after;
+    double times[REPEATS];
+    dg_rig_add_random(rig, &prompt, row->prompt_tokens);
+    dg_engine_status(rig->engine, &before);
+    for (size_t i = 0; i < repeats(rig); i++) {
+        struct dg_trial trial = trial_on(&prompt, STEPS);
+        trial.width = row->width;
+        trial.temperature = row->temperature;
+        dg_rig_run(rig, &trial);
+        times[i] = (trial.last_draft_ms - trial.first_draft_ms) / (STEPS - 1);
+    }
+    dg_engine_status(rig->engine, &after);
+    values[0] = percentile(times, repeats(rig), 50);
+    values[1] = (after.host_ms - before.host_ms) * 1e3 / (double)(after.batches - before.batches);
+    dg_tokens_free(&prompt);
+}
+
+/* The canvas has one row, which adds next to nothing where it shares the last batch. */
+static void measure_prefill(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    double rates[REPEATS];
+    for (size_t i = 0; i < repeats(rig); i++) {
+        struct dg_tokens prompt = {0};
+        dg_rig_add_random(rig, &prompt, row->prompt_tokens);
+        struct dg_trial trial = trial_on(&prompt, 1);
+        trial.width = 1;
+        dg_rig_run(rig, &trial);
+        rates[i] = row->prompt_tokens * 1e3 / (trial.prompt_done_ms - trial.submitted_ms);
+        dg_tokens_free(&prompt);
+    }
+    values[0] = percentile(rates, repeats(rig), 50);
+}
+
+/* Tokens a second from `count` requests at once, each with a cached prompt of its own. */
+static double rate_of(struct dg_rig *rig, const struct dg_bench_row *row, size_t count)
+{
+    struct dg_tokens prompts[TOGETHER] = {{0}};
+    struct dg_trial trials[TOGETHER];
+    for (size_t i = 0; i < count; i++)
+        prime(rig, &prompts[i], row->prompt_tokens);
+    for (size_t i = 0; i < count; i++) {
+        trials[i] = trial_on(&prompts[i], STEPS);
+        trials[i].tokens = row->reply_tokens;
+        dg_rig_submit(rig, &trials[i]);
+    }
+    double finished_ms = 0;
+    for (size_t i = 0; i < count; i++) {
+        dg_rig_wait(rig, &trials[i]);
+        finished_ms = MAX(finished_ms, trials[i].finished_ms);
+        dg_tokens_free(&prompts[i]);
+    }
+    dg_rig_settle(rig);
+    return (double)count * row->reply_tokens * 1e3 / (finished_ms - trials[0].submitted_ms);
+}
+
+static void measure_rate(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    values[0] = rate_of(rig, row, 1);
+}
+
+static void measure_together(struct dg_rig *rig, const struct dg_bench_row *row,
+                             double values[DG_RIG_FIGURES])
+{
+    values[0] = rate_of(rig, row, TOGETHER);
+    values[1] = values[0] / rate_of(rig, row, 1);
+}
+
+static void measure_cached(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    struct dg_tokens prompt = {0};
+    double times[FIRST_DRAFT_REPEATS];
+    prime(rig, &prompt, row->prompt_tokens - NEW_TURN_TOKENS);
+    size_t cached = prompt.count;
+    for (size_t i = 0; i < FIRST_DRAFT_REPEATS; i++) {
+        prompt.count = cached;
+        dg_rig_add_random(rig, &prompt, NEW_TURN_TOKENS);
+        struct dg_trial trial = trial_on(&prompt, 1);
+        dg_rig_run(rig, &trial);
+        times[i] = trial.first_draft_ms - trial.submitted_ms;
+    }
+    values[0] = percentile(times, FIRST_DRAFT_REPEATS, 50);
+    dg_tokens_free(&prompt);
+}
+
+static double first_interactive_draft(struct dg_rig *rig)
+{
+    struct dg_tokens prompt = {0};
+    dg_rig_add_random(rig, &prompt, INTERACTIVE_TOKENS);
+    struct dg_trial trial = trial_on(&prompt, 1);
+    trial.priority = DG_INTERACTIVE;
+    trial.tokens = 1;
+    dg_rig_submit(rig, &trial);
+    dg_rig_wait(rig, &trial);
+    dg_tokens_free(&prompt);
+    return trial.first_draft_ms - trial.submitted_ms;
+}
+
+/* The requests arrive at scattered moments of the background's batches. */
+static void measure_interactive(struct dg_rig *rig, const struct dg_bench_row *row,
+                                double values[DG_RIG_FIGURES])
+{
+    double times[INTERACTIVE_REQUESTS];
+    size_t count = 0;
+    while (count < INTERACTIVE_REQUESTS) {
+        struct dg_tokens prompt = {0};
+        dg_rig_add_random(rig, &prompt, row->prompt_tokens);
+        struct dg_trial background = trial_on(&prompt, 1);
+        background.priority = DG_BACKGROUND;
+        dg_rig_submit(rig, &background);
+        do {
+            dg_rig_pause(rig, LONGEST_PAUSE_MS * dg_random_uniform(0, 0, 0, (uint32_t)count));
+            times[count++] = first_interactive_draft(rig);
+        } while (background.job && count < INTERACTIVE_REQUESTS);
+        dg_rig_wait(rig, &background);
+        dg_tokens_free(&prompt);
+    }
+    dg_rig_settle(rig);
+    values[0] = percentile(times, count, 95);
+    values[1] = percentile(times, count, 50);
+}
+
+struct hits {
+    double prompt_tokens, cached_tokens;
+};
+
+static void run_counted(struct dg_rig *rig, struct dg_trial *trial, struct hits *hits)
+{
+    dg_rig_run(rig, trial);
+    hits->prompt_tokens += trial->prompt_tokens;
+    hits->cached_tokens += trial->cached_tokens;
+}
+
+/* An agent's history grows by a reply and a tool's result each turn, while an editor types into a few files.
+ */
+static void measure_agent(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    (void)row;
+    struct dg_tokens history = {0}, files[EDITOR_FILES] = {{0}};
+    struct hits agent = {0}, editor = {0};
+    dg_rig_add_random(rig, &history, AGENT_SYSTEM_TOKENS);
+    for (int i = 0; i < EDITOR_FILES; i++)
+        dg_rig_add_random(rig, &files[i], EDITOR_FILE_TOKENS);
+    for (int turn = 0; turn < AGENT_TURNS; turn++) {
+        dg_rig_add_random(rig, &history, AGENT_RESULT_TOKENS);
+        struct dg_trial trial = trial_on(&history, 2);
+        trial.reply = &history;
+        run_counted(rig, &trial, &agent);
+        for (int i = 0; i < KEYSTROKES_A_TURN; i++) {
+            struct dg_tokens *file = &files[turn % EDITOR_FILES];
+            dg_rig_add_random(rig, file, 1);
+            trial = trial_on(file, 2);
+            trial.priority = DG_INTERACTIVE;
+            trial.width = MIN(NEW_TURN_TOKENS, rig->assets->model->canvas);
+            run_counted(rig, &trial, &editor);
+        }
+    }
+    values[0] = 100 * agent.cached_tokens / agent.prompt_tokens;
+    values[1] = 100 * editor.cached_tokens / editor.prompt_tokens;
+    dg_tokens_free(&history);
+    for (int i = 0; i < EDITOR_FILES; i++)
+        dg_tokens_free(&files[i]);
+}
+
+static void measure_longest(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    struct dg_tokens prompt = {0};
+    dg_rig_add_random(rig, &prompt, row->prompt_tokens);
+    struct dg_trial trial = trial_on(&prompt, STEPS);
+    dg_rig_run(rig, &trial);
+    values[0] = (trial.finished_ms - trial.submitted_ms) / 1e3;
+    values[1] = (trial.last_draft_ms - trial.first_draft_ms) / (STEPS - 1);
+    dg_tokens_free(&prompt);
+}
+
+#define STEP_ROW(name, ...)                                                   \
+    {                                                                         \
+        name, measure_step, .profiled = true, .mode = DG_DENOISE, __VA_ARGS__ \
+    }
+
+/* Rows with interactive requests come last, since batches stay short for a while after one. */
+const struct dg_bench_row DG_BENCH_ROWS[] = {
+    STEP_ROW("step", .prompt_tokens = 512,
+             .figures = {{"step_ms", "a step after 512 tokens"},
+                         {"host_us", "the host's work between two batches"}}),
+    STEP_ROW("flat", .prompt_tokens = 512, .temperature = FLAT_TEMPERATURE,
+             .figures = {{"step_ms_flat", "a step with every row's distribution flat"}}),
+    STEP_ROW("narrow", .prompt_tokens = 512, .width = 64,
+             .figures = {{"step_ms_width64", "a step at width 64"}}),
+    STEP_ROW("4k", .prompt_tokens = 4096, .figures = {{"step_ms_4k", "a step after 4,096 tokens"}}),
+    STEP_ROW("32k", .prompt_tokens = 32768, .figures = {{"step_ms_32k", "a step after 32,768 tokens"}}),
+    {"prefill", measure_prefill, .prompt_tokens = 4096, .width = 1, .profiled = true, .mode = DG_ENCODE,
+     .figures = {{"prefill_tok_s", "encoding 4,096 tokens"}}},
+    {"generate", measure_rate, .prompt_tokens = 512, .reply_tokens = 1024,
+     .figures = {{"generate_tok_s", "1,024 tokens at 16 steps a block"}}},
+    {"together", measure_together, .prompt_tokens = 512, .reply_tokens = 512,
+     .figures = {{"together_tok_s", "four requests at once, in all"},
+                 {"together_speedup", "that over the rate of one"}}},
+    {"cached", measure_cached, .prompt_tokens = 8192 + NEW_TURN_TOKENS,
+     .figures = {{"cached_first_draft_ms", "first draft after 8,192 cached and 64 new tokens"}}},
+    {"longest", measure_longest, .prompt_tokens = 262144 - 256, .slow = true,
+     .figures = {{"longest_s", "a request that fills 262,144 positions"}, {"step_ms_262k", "a step there"}}},
+    {"interactive", measure_interactive, .prompt_tokens = 32768, .slow = true,
+     .figures = {{"interactive_p95_ms", "first draft after 512 new tokens, while 32,768 encode"},
+                 {"interactive_median_ms", "the same, at the median"}}},
+    {"agent", measure_agent, .prompt_tokens = AGENT_SYSTEM_TOKENS + AGENT_TURNS * (AGENT_RESULT_TOKENS + 256),
+     .slow = true,
+     .figures = {{"agent_cached_percent", "prompt tokens from the cache over 50 turns of an agent"},
+                 {"editor_cached_percent", "the same for an editor beside it"}}},
+    {0},
+};

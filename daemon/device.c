@@ -1,0 +1,134 @@
+#include "daemon/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cpu/reference.h"
+#include "daemon/json.h"
+#include "daemon/log.h"
+
+static const char *const KIND_NAMES[] = {"discrete", "integrated", "other", "software"};
+
+/* Makes the folder for compiled pipelines. Without one, starts are only slower. */
+static bool make_cache_folder(char path[PATH_MAX])
+{
+    const char *given = getenv("CACHE_DIRECTORY"); /* systemd's: a list, separated by colons */
+    if (given && given[0] == '/')
+        snprintf(path, PATH_MAX, "%.*s", (int)strcspn(given, ":"), given);
+    else if (!dg_xdg_path(path, "XDG_CACHE_HOME", ".cache", "dgemma"))
+        return false;
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    mkdir(path, 0700);
+    *slash = '/';
+    mkdir(path, 0700);
+    return access(path, W_OK) == 0;
+}
+
+static void log_message(const char *message)
+{
+    dg_log("%s", message);
+}
+
+static struct dg_backend *open_gpu(const struct dg_settings *settings, int index, struct dg_error *error)
+{
+    char folder[PATH_MAX];
+    struct dg_gpu_options options = {.index = index,
+                                     .tier = settings->tier,
+                                     .cache_folder = make_cache_folder(folder) ? folder : NULL,
+                                     .log = log_message};
+    return dg_gpu_open(&options, error);
+}
+
+/* The index of the GPU that `auto` takes, or -1 for the processor. */
+static int best_gpu(const struct dg_gpu_info *devices, uint32_t count)
+{
+    int best = -1;
+    for (uint32_t i = 0; i < count; i++) {
+        const struct dg_gpu_info *device = &devices[i];
+        if (device->lacking || device->kind == DG_GPU_SOFTWARE)
+            continue;
+        if (best < 0 || device->kind < devices[best].kind ||
+            (device->kind == devices[best].kind && device->total_bytes > devices[best].total_bytes))
+            best = (int)i;
+    }
+    return best;
+}
+
+static struct dg_backend *open_backend(const struct dg_settings *settings, struct dg_error *error)
+{
+    if (settings->device == DG_DEVICE_VULKAN)
+        return open_gpu(settings, settings->device_index, error);
+    if (settings->device == DG_DEVICE_AUTO) {
+        struct dg_gpu_info devices[DG_MAX_GPUS];
+        int best = best_gpu(devices, dg_gpu_list(devices));
+        if (best >= 0)
+            return open_gpu(settings, best, error);
+        dg_log("found no usable GPU, so the processor will do the work; `dgemmad --devices` says more");
+    }
+    if (settings->tier != DG_TIER_AUTO) {
+        dg_error_set(error, DG_UNSUPPORTED,
+                     "the processor has no %s tier: give --device vulkan, or leave --tier out",
+                     settings->tier == DG_TIER_MATRIX ? "matrix" : "portable");
+        return NULL;
+    }
+    return dg_reference_open(error);
+}
+
+struct dg_backend *dg_device_open(const struct dg_settings *settings, struct dg_error *error)
+{
+    struct dg_backend *backend = open_backend(settings, error);
+    if (backend)
+        dg_log("device: %s, %s tier", backend->device, backend->tier);
+    return backend;
+}
+
+static void print_gpu_json(const struct dg_gpu_info *device, uint32_t index, bool chosen)
+{
+    printf("  {\"device\": \"vulkan:%u\", \"name\": ", index);
+    dg_json_print_string(device->name);
+    printf(", \"driver\": ");
+    dg_json_print_string(device->driver);
+    printf(", \"kind\": \"%s\", \"total_bytes\": %llu, \"free_bytes\": %llu, \"tiers\": [%s], \"auto\": %s",
+           KIND_NAMES[device->kind], (unsigned long long)device->total_bytes,
+           (unsigned long long)device->free_bytes,
+           device->lacking  ? ""
+           : device->matrix ? "\"matrix\", \"portable\""
+                            : "\"portable\"",
+           chosen ? "true" : "false");
+    if (device->lacking) {
+        printf(", \"lacking\": ");
+        dg_json_print_string(device->lacking);
+    }
+    printf("},\n");
+}
+
+static void print_gpu(const struct dg_gpu_info *device, uint32_t index, bool chosen)
+{
+    printf("vulkan:%-2u %s%s\n          %s, %.1f of %.1f GiB free, %s\n", index, device->name,
+           chosen ? " (auto)" : "", KIND_NAMES[device->kind], dg_gib(device->free_bytes),
+           dg_gib(device->total_bytes), device->driver);
+    if (device->lacking)
+        printf("          unusable: it lacks %s\n", device->lacking);
+    else
+        printf("          tiers: %sportable\n", device->matrix ? "matrix, " : "");
+}
+
+void dg_devices_print(bool json)
+{
+    struct dg_gpu_info devices[DG_MAX_GPUS];
+    uint32_t count = dg_gpu_list(devices);
+    int best = best_gpu(devices, count);
+    if (json)
+        printf("[\n");
+    for (uint32_t i = 0; i < count; i++)
+        (json ? print_gpu_json : print_gpu)(&devices[i], i, best == (int)i);
+    if (json)
+        printf("  {\"device\": \"cpu\", \"name\": \"the processor\", \"kind\": \"cpu\", "
+               "\"tiers\": [\"reference\"], \"auto\": %s}\n]\n",
+               best < 0 ? "true" : "false");
+    else
+        printf("cpu       the processor%s\n", best < 0 ? " (auto)" : "");
+}

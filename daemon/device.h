@@ -1,0 +1,13 @@
+/* Chooses and opens a back end. The only part of the daemon that calls gpu/ and cpu/. */
+#ifndef DG_DAEMON_DEVICE_H
+#define DG_DAEMON_DEVICE_H
+
+#include "daemon/settings.h"
+
+/* Logs which it took. Returns NULL on failure. */
+struct dg_backend *dg_device_open(const struct dg_settings *settings, struct dg_error *error);
+
+/* `dgemmad --devices`. */
+void dg_devices_print(bool json);
+
+#endif

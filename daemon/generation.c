@@ -1,0 +1,313 @@
+#include "daemon/generation.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/random.h>
+
+#include "daemon/log.h"
+#include "proto/pack.h"
+
+enum {
+    EMPTY_RETRIES = 2, /* each on half the width: the real model's empty replies all but vanish at 128 */
+    LEAST_RETRY_WIDTH = 4,
+    RETRY_DRAWS = 1 << 30, /* added to a block's number, so that a retry draws afresh */
+    DRAFT_BYTES_PER_ROW = 8,
+    OWN_WARNINGS = 2,
+};
+
+static const struct dg_reply_warning UNSETTLED = {
+    "unsettled", "a block had not settled when it reached the cap on steps, so its text may be flawed"};
+
+struct generation {
+    struct dg_job job;
+    struct dg_sampler *sampler;
+    struct dg_reply *reply;
+    bool drafts;
+    uint32_t room;    /* positions left in the context, from the open block on */
+    uint32_t blocks;  /* finished */
+    uint32_t retries; /* of the open block */
+    bool unsettled;
+    struct dg_reply_warning given_warning;
+
+    /* The reply so far, unless it is streamed. */
+    struct dg_buffer thought, text, packed_calls;
+    size_t call_count;
+};
+
+static struct generation *generation_of(const struct dg_job *job)
+{
+    return DG_CONTAINER(job, struct generation, job);
+}
+
+uint64_t dg_unique_number(void)
+{
+    uint64_t number;
+    if (getrandom(&number, sizeof number, GRND_NONBLOCK) != sizeof number)
+        number = (uint64_t)(dg_now_ms() * 1e6); /* early in a boot */
+    return number;
+}
+
+/* What the client is told */
+
+/* Values come from the reply parser, which bounds their depth. */
+static void pack_value(struct dg_buffer *out, const struct dg_value *value)
+{
+    switch (value->type) {
+    case DG_VALUE_NULL:
+        dg_pack_nil(out);
+        break;
+    case DG_VALUE_BOOL:
+        dg_pack_bool(out, value->boolean);
+        break;
+    case DG_VALUE_INT:
+        dg_pack_int(out, value->integer);
+        break;
+    case DG_VALUE_FLOAT:
+        dg_pack_double(out, value->real);
+        break;
+    case DG_VALUE_STRING:
+        dg_pack_text(out, value->string.bytes, value->string.length);
+        break;
+    case DG_VALUE_ARRAY:
+        dg_pack_array(out, value->count);
+        for (size_t i = 0; i < value->count; i++)
+            pack_value(out, &value->items[i]);
+        break;
+    case DG_VALUE_MAP:
+        dg_pack_map(out, value->count);
+        for (size_t i = 0; i < value->count; i++) {
+            dg_pack_text(out, value->members[i].key.bytes, value->members[i].key.length);
+            pack_value(out, &value->members[i].value);
+        }
+        break;
+    }
+}
+
+static void pack_call(struct dg_buffer *out, const struct dg_reply_event *call)
+{
+    char id[32];
+    snprintf(id, sizeof id, "call_%016llx", (unsigned long long)dg_unique_number());
+    dg_pack_map(out, 3);
+    dg_pack_string_field(out, "id", id);
+    dg_pack_text_field(out, "name", call->text.bytes, call->text.length);
+    dg_pack_string(out, "arguments");
+    pack_value(out, call->arguments);
+}
+
+static void stream_part(void *user, const struct dg_reply_event *part)
+{
+    struct dg_job *job = user;
+    struct dg_buffer event = {0};
+    if (part->part == DG_REPLY_CALL) {
+        dg_pack_event(&event, job->id, "call", 1);
+        dg_pack_string(&event, "call");
+        pack_call(&event, part);
+    } else {
+        dg_pack_event(&event, job->id, part->part == DG_REPLY_THOUGHT ? "thought" : "text", 2);
+        dg_pack_text_field(&event, "text", part->text.bytes, part->text.length);
+        dg_pack_string(&event, "tokens");
+        dg_pack_tokens(&event, part->tokens, part->token_count);
+    }
+    dg_job_post(job, DG_NOTE_EVENT, &event);
+}
+
+static void take_part(void *user, const struct dg_reply_event *part)
+{
+    struct generation *generation = user;
+    if (generation->job.stream) {
+        stream_part(&generation->job, part);
+    } else if (part->part == DG_REPLY_CALL) {
+        pack_call(&generation->packed_calls, part);
+        generation->call_count++;
+    } else {
+        dg_buffer_append(part->part == DG_REPLY_THOUGHT ? &generation->thought : &generation->text,
+                         part->text.bytes, part->text.length);
+    }
+}
+
+static void pack_pieces(struct dg_buffer *out, const char *key, const struct dg_draft_piece *pieces,
+                        size_t count)
+{
+    dg_pack_string(out, key);
+    dg_pack_array(out, count);
+    for (size_t i = 0; i < count; i++) {
+        dg_pack_array(out, 2);
+        dg_pack_text(out, pieces[i].text.bytes, pieces[i].text.length);
+        dg_pack_bool(out, pieces[i].settled);
+    }
+}
+
+static int send_draft(struct generation *generation, struct dg_error *error)
+{
+    const struct dg_sampler *sampler = generation->sampler;
+    struct dg_draft draft;
+    if (dg_reply_draft(generation->reply, sampler->best, sampler->accepted, sampler->width, &draft, error))
+        return -1;
+    struct dg_buffer event = {0};
+    dg_buffer_reserve(&event, (size_t)sampler->width * DRAFT_BYTES_PER_ROW);
+    dg_pack_event(&event, generation->job.id, "draft", 4);
+    dg_pack_uint_field(&event, "block", generation->blocks);
+    dg_pack_uint_field(&event, "step", sampler->step - 1);
+    pack_pieces(&event, "thought", draft.thought, draft.thought_count);
+    pack_pieces(&event, "text", draft.text, draft.text_count);
+    dg_job_post(&generation->job, DG_NOTE_DRAFT, &event);
+    return 0;
+}
+
+static void pack_warnings(const struct generation *generation, struct dg_buffer *out)
+{
+    const struct dg_reply_status *status = dg_reply_status(generation->reply);
+    struct dg_reply_warning warnings[DG_MAX_REPLY_WARNINGS + OWN_WARNINGS];
+    size_t count = status->warning_count;
+    memcpy(warnings, status->warnings, count * sizeof *warnings);
+    if (generation->unsettled)
+        warnings[count++] = UNSETTLED;
+    if (generation->given_warning.code)
+        warnings[count++] = generation->given_warning;
+    dg_pack_string(out, "warnings");
+    dg_pack_array(out, count);
+    for (size_t i = 0; i < count; i++) {
+        dg_pack_map(out, 2);
+        dg_pack_string_field(out, "code", warnings[i].code);
+        dg_pack_string_field(out, "message", warnings[i].message);
+    }
+}
+
+static void pack_result(const struct dg_job *job, struct dg_buffer *out)
+{
+    const struct generation *generation = generation_of(job);
+    dg_pack_map(out, job->stream ? 5 : 8);
+    dg_pack_string_field(out, "finish", job->finish);
+    dg_pack_uint_field(out, "seed", generation->sampler->params.seed);
+    dg_job_pack_accounts(job, generation->blocks, out);
+    pack_warnings(generation, out);
+    if (job->stream)
+        return;
+    dg_pack_text_field(out, "text", generation->text.data, generation->text.size);
+    dg_pack_text_field(out, "thought", generation->thought.data, generation->thought.size);
+    dg_pack_string(out, "calls");
+    dg_pack_array(out, generation->call_count);
+    dg_buffer_append(out, generation->packed_calls.data, generation->packed_calls.size);
+}
+
+/* Steps and blocks */
+
+static void begin(struct dg_job *job, uint32_t room)
+{
+    struct generation *generation = generation_of(job);
+    generation->room = room;
+    job->width = MIN(generation->sampler->params.width >> generation->retries, room);
+    dg_sampler_begin(generation->sampler, generation->blocks + generation->retries * RETRY_DRAWS, job->width);
+}
+
+static void fill(struct dg_job *job, struct dg_segment *segment)
+{
+    dg_sampler_fill_segment(generation_of(job)->sampler, segment);
+}
+
+static bool worth_retrying(const struct generation *generation)
+{
+    const struct dg_sampler *sampler = generation->sampler;
+    return generation->retries < EMPTY_RETRIES && sampler->width / 2 >= LEAST_RETRY_WIDTH &&
+           dg_reply_would_be_empty(generation->reply, sampler->best, sampler->width);
+}
+
+static int take_block(struct generation *generation, struct dg_error *error)
+{
+    struct dg_job *job = &generation->job;
+    const struct dg_sampler *sampler = generation->sampler;
+    const struct dg_reply_status *status = dg_reply_status(generation->reply);
+    generation->unsettled |= sampler->state == DG_BLOCK_UNSETTLED;
+    generation->blocks++;
+    generation->retries = 0;
+    if (dg_reply_feed(generation->reply, sampler->best, sampler->width, error))
+        return -1;
+    if (sampler->width == generation->room && dg_reply_end(generation->reply, DG_REPLY_LENGTH, error))
+        return -1;
+    size_t read = status->tokens - MIN(status->tokens, job->output_tokens);
+    dg_tokens_add(&job->tokens, sampler->best, status->finish == DG_REPLY_OPEN ? sampler->width : read);
+    job->output_tokens = (uint32_t)status->tokens;
+    return job->tokens.failed ? dg_fail(error, DG_NO_MEMORY, "no memory for the reply") : 0;
+}
+
+static enum dg_turn fail(struct dg_job *job, const struct dg_error *error)
+{
+    dg_fault_from_error(&job->fault, error);
+    return DG_TURN_FINISH;
+}
+
+static enum dg_turn absorb(struct dg_job *job)
+{
+    struct generation *generation = generation_of(job);
+    struct dg_error error;
+    if (dg_sampler_advance(generation->sampler, &error))
+        return fail(job, &error);
+    if (generation->drafts && job->stream && send_draft(generation, &error))
+        return fail(job, &error);
+    if (generation->sampler->state == DG_BLOCK_OPEN)
+        return DG_TURN_STEP;
+    if (worth_retrying(generation)) {
+        generation->retries++;
+        begin(job, generation->room);
+        return DG_TURN_STEP;
+    }
+    if (take_block(generation, &error))
+        return fail(job, &error);
+    return dg_reply_status(generation->reply)->finish == DG_REPLY_OPEN ? DG_TURN_COMMIT : DG_TURN_FINISH;
+}
+
+static void conclude(struct dg_job *job)
+{
+    struct generation *generation = generation_of(job);
+    struct dg_error error;
+    if (job->fault.code)
+        return;
+    if (dg_reply_end(generation->reply, DG_REPLY_CANCELLED, &error))
+        dg_fault_from_error(&job->fault, &error);
+    else if (generation->text.failed || generation->thought.failed || generation->packed_calls.failed)
+        (void)dg_refuse_for_memory(&job->fault);
+    else
+        job->finish = dg_reply_finish_name(dg_reply_status(generation->reply)->finish);
+}
+
+static void free_generation(struct dg_job *job)
+{
+    struct generation *generation = generation_of(job);
+    dg_sampler_free(generation->sampler);
+    dg_reply_free(generation->reply);
+    dg_buffer_free(&generation->thought);
+    dg_buffer_free(&generation->text);
+    dg_buffer_free(&generation->packed_calls);
+    dg_tokens_free(&job->tokens);
+    free(generation);
+}
+
+struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct dg_generation_params *params,
+                                    struct dg_error *error)
+{
+    static const struct dg_job_ops OPS = {begin, fill, absorb, conclude, pack_result, free_generation};
+    if (dg_sampler_check(&params->sampler, assets->model->canvas, error))
+        return NULL;
+    struct generation *generation = malloc(sizeof *generation);
+    if (!generation) {
+        dg_error_set(error, DG_NO_MEMORY, "no memory for the request");
+        return NULL;
+    }
+    *generation = (struct generation){
+        .job = {.ops = &OPS, .assets = assets, .priority = DG_NORMAL, .width = params->sampler.width},
+        .drafts = params->drafts,
+        .given_warning = params->warning,
+    };
+    struct dg_reply_options options = params->reply;
+    options.emit = take_part;
+    options.user = generation;
+    generation->reply = dg_reply_create(assets->tokenizer, &options, error);
+    if (generation->reply)
+        generation->sampler = dg_sampler_create(&params->sampler, assets->model->vocabulary, error);
+    if (generation->sampler)
+        return &generation->job;
+    free_generation(&generation->job);
+    return NULL;
+}

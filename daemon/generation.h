@@ -1,0 +1,23 @@
+/* The job behind `generate`: denoises block after block, and reads each into thought, text and calls. */
+#ifndef DG_DAEMON_GENERATION_H
+#define DG_DAEMON_GENERATION_H
+
+#include "daemon/assets.h"
+#include "daemon/job.h"
+#include "model/reply.h"
+
+struct dg_generation_params {
+    struct dg_sampler_params sampler;
+    struct dg_reply_options reply; /* without `emit` and `user` */
+    bool drafts;
+    struct dg_reply_warning warning; /* one to pass on with the result, if its code is not NULL */
+};
+
+/* Returns a job that lacks only the submitter's fields, or NULL on failure. The assets outlive it. */
+struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct dg_generation_params *params,
+                                    struct dg_error *error);
+
+/* 64 bits that no other call, in this daemon or another, is likely to give. For seeds and ids. */
+uint64_t dg_unique_number(void);
+
+#endif

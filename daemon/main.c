@@ -1,0 +1,115 @@
+#include <getopt.h>
+#include <stdlib.h>
+
+#include "config.h"
+#include "daemon/bench.h"
+#include "daemon/device.h"
+#include "daemon/log.h"
+#include "daemon/server.h"
+
+enum { EXIT_USAGE = 2, HELP_COLUMN = 26 };
+
+/* The flags that are not settings. getopt numbers the settings from 0, and these after them. */
+enum { CONFIG = DG_SETTING_COUNT, BENCH, ROWS, KERNELS, DEVICES, JSON, HELP, SHOW_VERSION, FLAG_COUNT };
+
+static const struct dg_setting OTHER_FLAGS[FLAG_COUNT - DG_SETTING_COUNT] = {
+    {"config", "FILE", .help = "read settings from this file, not the usual one"},
+    {"bench", .help = "time the engine, then exit"},
+    {"rows", "LIST", .help = "with --bench: the rows to run, such as step,prefill; or all"},
+    {"kernels", .help = "with --bench: break each row's batches down by kernel"},
+    {"devices", .help = "list the devices, then exit"},
+    {"json", .help = "with --bench or --devices: print JSON"},
+    {"help", .help = "print this help"},
+    {"version", .help = "print the version"},
+};
+
+static const struct dg_setting *flag_at(int index)
+{
+    return index < DG_SETTING_COUNT ? &DG_SETTINGS[index] : &OTHER_FLAGS[index - DG_SETTING_COUNT];
+}
+
+static void print_help(void)
+{
+    printf("Usage: dgemmad [OPTIONS]\n"
+           "Keeps a DiffusionGemma model on the GPU and serves it on a Unix socket.\n\n");
+    for (int i = 0; i < FLAG_COUNT; i++) {
+        const struct dg_setting *flag = flag_at(i);
+        int used = printf("  --%s %s", flag->name, flag->argument ? flag->argument : "");
+        printf("%*s%s\n", HELP_COLUMN - used, "", flag->help);
+    }
+    printf("\nEach option down to --%s is also a variable, such as DGEMMA_MODEL, and a key of\n"
+           "~/.config/dgemma/dgemmad.conf or /etc/dgemma/dgemmad.conf.\n",
+           DG_SETTINGS[DG_SETTING_COUNT - 1].name);
+}
+
+/* Fills `given` with each flag's argument, or "yes" for a switch. */
+static int read_arguments(int argc, char **argv, const char *given[FLAG_COUNT], struct dg_error *error)
+{
+    struct option options[FLAG_COUNT + 1] = {{0}};
+    for (int i = 0; i < FLAG_COUNT; i++)
+        options[i] = (struct option){flag_at(i)->name, flag_at(i)->argument ? required_argument : no_argument,
+                                     NULL, i};
+    opterr = 0;
+    for (int flag; (flag = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (flag == ':')
+            return dg_fail(error, DG_INVALID, "%.100s needs a value", argv[optind - 1]);
+        if (flag == '?')
+            return dg_fail(error, DG_INVALID, "there is no option %.100s", argv[optind > 1 ? optind - 1 : 1]);
+        given[flag == 'h' ? HELP : flag] = optarg ? optarg : "yes";
+    }
+    if (optind < argc)
+        return dg_fail(error, DG_INVALID, "unexpected argument '%.100s'; a model goes after --model",
+                       argv[optind]);
+    if ((given[ROWS] || given[KERNELS]) && !given[BENCH])
+        return dg_fail(error, DG_INVALID, "--rows and --kernels go only with --bench");
+    if (given[JSON] && !given[BENCH] && !given[DEVICES])
+        return dg_fail(error, DG_INVALID, "--json goes only with --bench or --devices");
+    return 0;
+}
+
+static int run(const struct dg_flags *flags, const struct dg_bench_options *bench)
+{
+    struct dg_settings settings;
+    struct dg_error error;
+    struct dg_assets *assets = NULL;
+    if (!dg_settings_load(&settings, flags, &error))
+        assets = dg_assets_open(settings.model, &error);
+    if (!assets) {
+        dg_log("%s", error.message);
+        return -1;
+    }
+    if (assets->demo)
+        dg_log("this is the demo model, a toy; `dgemma pull` fetches the real one");
+    if (!bench)
+        return dg_server_run(flags, &settings, assets);
+    int result = dg_bench_run(bench, &settings, assets);
+    dg_assets_release(assets);
+    return result;
+}
+
+int main(int argc, char **argv)
+{
+    const char *given[FLAG_COUNT] = {0};
+    struct dg_error error;
+    int misused = read_arguments(argc, argv, given, &error);
+    struct dg_flags flags = {.config = given[CONFIG]};
+    for (int i = 0; i < DG_SETTING_COUNT; i++)
+        flags.values[i] = given[i];
+    struct dg_bench_options bench = {
+        .json = given[JSON], .kernels = given[KERNELS], .started_ms = dg_now_ms()};
+    if (misused || dg_settings_apply_flags(&(struct dg_settings){0}, &flags, &error) ||
+        dg_bench_select(&bench, given[ROWS], &error)) {
+        dg_log("%s (see dgemmad --help)", error.message);
+        return EXIT_USAGE;
+    }
+
+    if (given[HELP])
+        print_help();
+    else if (given[SHOW_VERSION])
+        printf("dgemmad %s\n", PACKAGE_VERSION);
+    else if (given[DEVICES])
+        dg_devices_print(given[JSON]);
+    else if (run(&flags, given[BENCH] ? &bench : NULL))
+        return EXIT_FAILURE;
+    return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,158 @@
+#include "daemon/plan.h"
+
+#include <sys/param.h>
+
+#include "daemon/cache.h"
+#include "daemon/log.h"
+
+enum {
+    FAIR_CONTEXT = 32768, /* unless told otherwise, batches shrink before the context falls below this */
+    MOST_SEATS = 32,
+    MOST_SPARE_WINDOWS = 64,
+    PROCESSOR_SPARE_WINDOWS = 16,
+    CONTEXT_SPARE_WINDOWS = 4,      /* what a context of the plan's own choosing leaves for the cache */
+    TOKENS_PER_SPARE_WINDOW = 4096, /* global room that comes with each, for the prefix that it resumes */
+    MOST_CACHED_CONTEXTS = 16,
+};
+
+static const uint64_t DESKTOP_BYTES = 1 << 30;
+static const uint64_t PROCESSOR_CACHE_BYTES = 1 << 30;
+
+/* The least that is worth running with. Each list goes from fastest to leanest, and ends in zeros. */
+struct shape {
+    uint32_t batch_rows, output_rows, seats;
+};
+
+static const struct shape CARD_SHAPES[] = {{2048, 1024, 4}, {1024, 512, 2}, {512, 256, 1}, {0}};
+static const struct shape PROCESSOR_SHAPES[] = {{256, 128, 4}, {128, 64, 1}, {0}};
+
+struct draft {
+    const struct dg_backend *backend;
+    const struct dg_model *model;
+    struct shape shape;
+    uint32_t context;
+    uint32_t spare_windows; /* beyond the shape's seats: for more seats, and for points to resume from */
+};
+
+static struct dg_capacity capacity_of(const struct draft *draft)
+{
+    const struct dg_model *model = draft->model;
+    uint32_t windows = draft->shape.seats + draft->spare_windows;
+    uint32_t seats = MIN(draft->shape.seats + draft->spare_windows / 2, MOST_SEATS);
+    uint32_t batch_rows = MAX(draft->shape.batch_rows, model->canvas + DG_PAGE_TOKENS);
+    uint64_t tokens = MIN(draft->context + (uint64_t)draft->spare_windows * TOKENS_PER_SPARE_WINDOW,
+                          (uint64_t)draft->context * MOST_CACHED_CONTEXTS);
+    uint32_t global_pages = (uint32_t)(tokens / DG_PAGE_TOKENS) + seats;
+    /* The small windows of a small model cost next to nothing, so give it as much as a real one's. */
+    uint32_t window = MAX(model->window, TOKENS_PER_SPARE_WINDOW / 4);
+    return (struct dg_capacity){
+        .batch_rows = batch_rows,
+        .output_rows = MAX(draft->shape.output_rows, model->canvas),
+        .segments = 2 * seats,
+        .context = draft->context,
+        .slots = seats,
+        .global_pages = global_pages,
+        /* Sliding room belongs to a global page, so more of it could never be used. */
+        .sliding_pages = MIN(dg_cache_sliding_need(window, windows, batch_rows), global_pages),
+    };
+}
+
+static uint64_t footprint(const struct draft *draft)
+{
+    struct dg_capacity capacity = capacity_of(draft);
+    return draft->backend->ops->footprint(draft->backend, draft->model, &capacity);
+}
+
+/* Raises one field of the draft as far towards `most` as the budget allows. */
+static void grow(struct draft *draft, uint32_t *field, uint32_t most, uint64_t budget)
+{
+    uint32_t least = *field;
+    while (least < most) {
+        *field = least + (most - least + 1) / 2;
+        if (footprint(draft) <= budget)
+            least = *field;
+        else
+            most = *field - 1;
+    }
+    *field = least;
+}
+
+static bool choose_shape(struct draft *draft, uint64_t budget)
+{
+    for (const struct shape *shape = draft->backend->accelerated ? CARD_SHAPES : PROCESSOR_SHAPES;
+         shape->seats; shape++) {
+        draft->shape = *shape;
+        if (footprint(draft) <= budget)
+            return true;
+    }
+    return false;
+}
+
+/* Leaves the smallest draft if nothing fits. */
+static bool choose_context(struct draft *draft, uint64_t budget)
+{
+    const struct dg_model *model = draft->model;
+    draft->context = MIN(model->context, FAIR_CONTEXT);
+    if (choose_shape(draft, budget)) {
+        draft->spare_windows = CONTEXT_SPARE_WINDOWS;
+    } else {
+        draft->context = MIN(model->context, 4 * MAX(model->canvas, DG_PAGE_TOKENS));
+        if (footprint(draft) > budget)
+            return false;
+    }
+    grow(draft, &draft->context, model->context, budget);
+    if (draft->context < model->context)
+        draft->context -= draft->context % DG_PAGE_TOKENS;
+    draft->spare_windows = 0;
+    return true;
+}
+
+static uint64_t budget_of(const struct dg_backend *backend, uint64_t vram)
+{
+    if (vram)
+        return MIN(vram, backend->free_bytes);
+    uint64_t reserve =
+        backend->accelerated ? MIN(DESKTOP_BYTES, backend->total_bytes / 8) : backend->free_bytes / 4;
+    return backend->free_bytes - MIN(reserve, backend->free_bytes);
+}
+
+int dg_plan_make(struct dg_plan *plan, const struct dg_backend *backend, const struct dg_model *model,
+                 uint64_t vram, uint32_t context, struct dg_error *error)
+{
+    if (context > model->context)
+        return dg_fail(error, DG_INVALID, "a context of %u tokens is more than the model's %u", context,
+                       model->context);
+    if (context && context <= model->canvas)
+        return dg_fail(error, DG_INVALID, "a context of %u tokens leaves no room beside a canvas of %u",
+                       context, model->canvas);
+    uint64_t budget = budget_of(backend, vram);
+    struct draft draft = {.backend = backend, .model = model, .context = context};
+    if (!(context ? choose_shape(&draft, budget) : choose_context(&draft, budget)))
+        return dg_fail(
+            error, DG_NO_MEMORY,
+            "not enough memory on %.200s: the model with a context of %u tokens needs %.2f GiB (%llu "
+            "bytes), but %s %.2f GiB (%llu bytes) of the %.2f GiB that are free",
+            backend->device, draft.context, dg_gib(footprint(&draft)), (unsigned long long)footprint(&draft),
+            vram ? "--vram allows" : "the default --vram is", dg_gib(budget), (unsigned long long)budget,
+            dg_gib(backend->free_bytes));
+
+    if (backend->accelerated)
+        grow(&draft, &draft.spare_windows, MOST_SPARE_WINDOWS, budget);
+    else
+        grow(&draft, &draft.spare_windows, PROCESSOR_SPARE_WINDOWS,
+             MIN(budget, footprint(&draft) + PROCESSOR_CACHE_BYTES));
+    *plan = (struct dg_plan){.capacity = capacity_of(&draft), .budget = budget, .bytes = footprint(&draft)};
+    return 0;
+}
+
+void dg_plan_log(const struct dg_plan *plan, const struct dg_backend *backend, const struct dg_model *model)
+{
+    const struct dg_capacity *capacity = &plan->capacity;
+    dg_log("memory: taking %.2f GiB of a budget of %.2f (%.2f free of %.2f); the weights are %.2f",
+           dg_gib(plan->bytes), dg_gib(plan->budget), dg_gib(backend->free_bytes),
+           dg_gib(backend->total_bytes), dg_gib(model->weight_bytes));
+    dg_log("context: %u tokens; the cache holds %llu, and %llu in its sliding layers", capacity->context,
+           (unsigned long long)capacity->global_pages * DG_PAGE_TOKENS,
+           (unsigned long long)capacity->sliding_pages * DG_PAGE_TOKENS);
+    dg_log("batches: up to %u rows from up to %u requests", capacity->batch_rows, capacity->slots);
+}

@@ -1,0 +1,25 @@
+/* What one client, and all of them together, may ask of the daemon. The frame's limits are in proto/frame.h.
+ */
+#ifndef DG_DAEMON_QUOTAS_H
+#define DG_DAEMON_QUOTAS_H
+
+enum {
+    DG_MAX_CONNECTIONS = 2048,
+
+    /* Requests that wait or run, by count and by the size of their frames. Past these the answer is `busy`.
+     */
+    DG_MAX_CLIENT_REQUESTS = 256,
+    DG_MAX_REQUESTS = 1024,
+    DG_MAX_CLIENT_REQUEST_BYTES = 64 << 20,
+    DG_MAX_REQUEST_BYTES = 256 << 20,
+
+    DG_MAX_UNFINISHED_BYTES = 256 << 20, /* in frames that have not wholly arrived */
+
+    /* What may wait for one client to read it: before it loses drafts, and before it is `too_slow`. */
+    DG_DRAFT_BACKLOG_BYTES = 64 << 10,
+    DG_BACKLOG_BYTES = 16 << 20,
+
+    DG_MAX_AFTER_STEPS = 64,
+};
+
+#endif

@@ -1,0 +1,20 @@
+/* The job behind `read`: steps over canvases that the client chose, and the probabilities of the last. */
+#ifndef DG_DAEMON_READING_H
+#define DG_DAEMON_READING_H
+
+#include "daemon/assets.h"
+#include "daemon/job.h"
+
+/* Copied. Each step conditions the next, and the last is the one that is read. */
+struct dg_reading_params {
+    uint32_t width, steps;
+    const int32_t *canvases;   /* [steps][width] */
+    const float *temperatures; /* [steps] */
+    uint32_t candidate_count;  /* at most DG_MAX_TOP and V */
+    const int32_t *chosen;     /* [candidate_count], or NULL for the likeliest */
+};
+
+/* Returns a job that lacks only the submitter's fields, or NULL when memory runs out. */
+struct dg_job *dg_reading_create(const struct dg_assets *assets, const struct dg_reading_params *params);
+
+#endif

@@ -1,0 +1,329 @@
+#include "daemon/request.h"
+
+#include <stdlib.h>
+
+#include "daemon/log.h"
+#include "daemon/quotas.h"
+#include "proto/pack.h"
+#include "proto/value.h"
+
+enum { QUICK_FRAME_BYTES = 4096 }; /* tokenizing as much takes under a millisecond */
+
+struct dg_request *dg_request_find(const struct dg_connection *connection, uint64_t id)
+{
+    DG_EACH (link, &connection->requests) {
+        struct dg_request *request = DG_CONTAINER(link, struct dg_request, link);
+        if (request->id == id)
+            return request;
+    }
+    return NULL;
+}
+
+/* Answering */
+
+static void send_done(struct dg_request *request)
+{
+    struct dg_buffer event = {0};
+    dg_pack_event(&event, request->id, "done", 1);
+    if (request->fault.code) {
+        dg_pack_string(&event, "error");
+        dg_pack_error(&event, request->fault.code, request->fault.message);
+    } else {
+        dg_pack_string_field(&event, "finish", request->job->finish);
+    }
+    dg_outlet_event(dg_connection_outlet(request->connection), &event);
+    dg_buffer_free(&event);
+}
+
+static void answer(struct dg_request *request)
+{
+    if (!request->fault.code && request->job)
+        request->job->ops->pack_result(request->job, &request->response);
+    if (!request->fault.code && request->response.failed)
+        (void)dg_refuse_for_memory(&request->fault);
+    if (request->stream)
+        send_done(request);
+    if (request->fault.code)
+        dg_connection_refuse(request->connection, request->id, &request->fault, request->stream);
+    else
+        dg_outlet_response(dg_connection_outlet(request->connection), &request->response, request->stream);
+}
+
+static void discard_preparation(struct dg_request *request)
+{
+    if (request->job)
+        request->job->ops->free(request->job);
+    if (request->command)
+        dg_assets_release(request->command->assets);
+    free(request->command);
+    dg_assets_release(request->assets);
+    dg_buffer_free(&request->response);
+    request->job = NULL;
+    request->command = NULL;
+    request->assets = NULL;
+}
+
+static void add_load(struct dg_load *load, const struct dg_request *request)
+{
+    load->requests++;
+    load->bytes += request->frame.size;
+}
+
+static void remove_load(struct dg_load *load, const struct dg_request *request)
+{
+    load->requests--;
+    load->bytes -= request->frame.size;
+}
+
+static void finish(struct dg_request *request)
+{
+    struct dg_server *server = request->server;
+    if (request->connection) {
+        answer(request);
+        remove_load(&request->connection->load, request);
+        dg_list_remove(&request->link);
+    }
+    if (request->job || request->fault.code)
+        *(request->fault.code ? &server->requests_failed : &server->requests_answered) += 1;
+    remove_load(&server->load, request);
+    discard_preparation(request);
+    dg_frame_free(&request->frame);
+    free(request);
+}
+
+/* Preparing */
+
+static void submit(struct dg_request *request)
+{
+    struct dg_job *job = request->job;
+    request->in_engine = true;
+    if (!job) {
+        request->command->note.owner = request;
+        dg_engine_command(request->server->engine, request->command);
+        return;
+    }
+    const struct dg_option_value *priority = &request->options[DG_OPTION_PRIORITY];
+    job->note.owner = request;
+    job->id = request->id;
+    job->user = request->connection->user;
+    job->client = request->connection->number;
+    job->stream = request->stream;
+    job->priority = priority->given ? (enum dg_priority)priority->count : DG_NORMAL;
+    job->cancelled = request->cancelled;
+    dg_engine_submit(request->server->engine, job);
+}
+
+static void act_on_preparation(struct dg_request *request)
+{
+    bool for_engine = !request->fault.code && request->connection && (request->job || request->command);
+    if (for_engine && !request->server->stopping) {
+        submit(request);
+        return;
+    }
+    if (for_engine)
+        (void)dg_refuse_for_shutdown(&request->fault);
+    finish(request);
+}
+
+static void prepare_on_pool(uv_work_t *work)
+{
+    struct dg_request *request = DG_CONTAINER(work, struct dg_request, work);
+    request->method->prepare(request);
+}
+
+static void back_from_pool(uv_work_t *work, int status)
+{
+    (void)status; /* it is taken off the pool's queue only when its client has gone */
+    struct dg_request *request = DG_CONTAINER(work, struct dg_request, work);
+    request->on_pool = false;
+    act_on_preparation(request);
+}
+
+static void prepare(struct dg_request *request)
+{
+    enum dg_venue venue = request->method->venue;
+    request->assets = dg_assets_retain(request->server->assets);
+    dg_pack_response(&request->response, request->id);
+    dg_pack_nil(&request->response);
+    if (venue == DG_ON_POOL || (venue == DG_BY_SIZE && request->frame.size > QUICK_FRAME_BYTES)) {
+        request->on_pool = true;
+        uv_queue_work(&request->server->loop, &request->work, prepare_on_pool, back_from_pool);
+        return;
+    }
+    request->method->prepare(request);
+    act_on_preparation(request);
+}
+
+/* Checking */
+
+static int find_method(struct dg_request *request, const msgpack_object *name)
+{
+    if (request->frame.root.via.array.size != 4 || name->type != MSGPACK_OBJECT_STR)
+        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST, "a request is [0, id, method, [options]]");
+    for (request->method = DG_METHODS; request->method->name; request->method++)
+        if (dg_value_is(name, request->method->name))
+            return 0;
+    return dg_refuse(&request->fault, DG_CODE_UNKNOWN_METHOD, "there is no method '%.*s'",
+                     dg_quoted_length(name), name->via.str.ptr);
+}
+
+static int read_options(struct dg_request *request, const msgpack_object *parameters)
+{
+    const struct dg_method *method = request->method;
+    const msgpack_object *map = dg_array_at(parameters, 0);
+    if (map && map->type == MSGPACK_OBJECT_NIL)
+        map = NULL;
+    if (parameters->type != MSGPACK_OBJECT_ARRAY || parameters->via.array.size > 1 ||
+        (map && !dg_value_is_map(map)))
+        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST,
+                         "the parameters must be a list of one map of options, or an empty list");
+    /* Read first, so that even a request with a bad option gets its `done`. */
+    if (method->options & DG_TAKES(STREAM))
+        dg_value_bool(dg_map_get(map, "stream"), &request->stream);
+    return dg_options_parse(request->options, map, method->name, method->options, &request->fault);
+}
+
+static int check_load(const struct dg_load *load, uint32_t most_requests, size_t most_bytes,
+                      const char *whose, struct dg_fault *fault)
+{
+    if (load->requests > most_requests)
+        return dg_refuse(fault, DG_CODE_BUSY, "%s already has %u requests under way", whose, most_requests);
+    if (load->bytes > most_bytes)
+        return dg_refuse(fault, DG_CODE_BUSY, "%s already has %zu MiB of requests under way", whose,
+                         most_bytes >> 20);
+    return 0;
+}
+
+static int check_admission(struct dg_request *request)
+{
+    struct dg_fault *fault = &request->fault;
+    if (request->server->stopping)
+        return dg_refuse_for_shutdown(fault);
+    if (request->method->owner_only && !dg_connection_is_owner(request->connection))
+        return dg_refuse(fault, DG_CODE_BAD_REQUEST, "only the daemon's own user and root may %s",
+                         request->method->name);
+    if (request->method->venue == DG_ON_LOOP) /* a busy daemon still answers `status` and `cancel` */
+        return 0;
+    if (check_load(&request->connection->load, DG_MAX_CLIENT_REQUESTS, DG_MAX_CLIENT_REQUEST_BYTES,
+                   "this connection", fault))
+        return -1;
+    return check_load(&request->server->load, DG_MAX_REQUESTS, DG_MAX_REQUEST_BYTES, "the daemon", fault);
+}
+
+static struct dg_request *create(struct dg_connection *connection, uint64_t id, struct dg_fault *fault)
+{
+    if (dg_request_find(connection, id)) {
+        dg_fault_set(fault, DG_CODE_BAD_REQUEST, "the id %llu belongs to a request that is still running",
+                     (unsigned long long)id);
+        return NULL;
+    }
+    struct dg_request *request = calloc(1, sizeof *request);
+    if (!request)
+        (void)dg_refuse_for_memory(fault);
+    return request;
+}
+
+void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_frame *frame)
+{
+    struct dg_fault fault;
+    struct dg_request *request = create(connection, id, &fault);
+    if (!request) {
+        dg_connection_refuse(connection, id, &fault, false);
+        return;
+    }
+    request->server = connection->server;
+    request->connection = connection;
+    request->id = id;
+    request->started_ms = dg_now_ms();
+    request->frame = *frame;
+    *frame = (struct dg_frame){0};
+    dg_list_append(&connection->requests, &request->link);
+    add_load(&connection->load, request);
+    add_load(&request->server->load, request);
+
+    const msgpack_object *message = &request->frame.root;
+    if (find_method(request, dg_array_at(message, 2)) || read_options(request, dg_array_at(message, 3)) ||
+        check_admission(request))
+        finish(request);
+    else
+        prepare(request);
+}
+
+/* Stopping */
+
+bool dg_request_cancel(struct dg_request *request)
+{
+    if (!(request->method->options & DG_TAKES(PRIORITY))) /* only those methods make jobs */
+        return false;
+    request->cancelled = true;
+    if (request->in_engine && request->server->engine)
+        dg_engine_cancel(request->server->engine, request->job);
+    return true;
+}
+
+void dg_request_abandon(struct dg_request *request)
+{
+    dg_request_cancel(request);
+    if (request->on_pool)
+        uv_cancel((uv_req_t *)&request->work);
+    dg_list_remove(&request->link);
+    request->connection = NULL;
+}
+
+/* What the engine sends back */
+
+static void take_event(struct dg_request *request, const struct dg_note *note)
+{
+    if (!request->connection || request->too_slow)
+        return;
+    const struct dg_outlet *outlet = &request->connection->outlet;
+    if (note->kind == DG_NOTE_DRAFT && dg_outlet_lags(outlet))
+        return;
+    if (dg_outlet_backlog(outlet) > DG_BACKLOG_BYTES) {
+        request->too_slow = true;
+        dg_request_cancel(request);
+        return;
+    }
+    dg_outlet_event(dg_connection_outlet(request->connection), &note->event);
+}
+
+static void take_job(struct dg_request *request)
+{
+    request->in_engine = false;
+    if (request->job->stale && request->connection && !request->too_slow) {
+        discard_preparation(request);
+        prepare(request);
+        return;
+    }
+    request->fault = request->job->fault;
+    if (request->too_slow)
+        dg_fault_set(&request->fault, DG_CODE_TOO_SLOW, "over %d MiB was waiting for this client to read it",
+                     DG_BACKLOG_BYTES >> 20);
+    finish(request);
+}
+
+static void take_command(struct dg_request *request)
+{
+    struct dg_command *command = request->command;
+    struct dg_server *server = request->server;
+    request->fault = command->fault;
+    if (command->assets && !command->fault.code)
+        server->settings = command->settings;
+    if (command->assets_taken) {
+        dg_assets_release(server->assets);
+        server->assets = dg_assets_retain(command->assets);
+    }
+    finish(request);
+}
+
+void dg_request_take_note(struct dg_note *note)
+{
+    if (note->kind == DG_NOTE_JOB) {
+        take_job(note->owner);
+    } else if (note->kind == DG_NOTE_COMMAND) {
+        take_command(note->owner);
+    } else {
+        take_event(note->owner, note);
+        dg_note_free(note);
+    }
+}

@@ -1,0 +1,63 @@
+/* The life of a request: checked, prepared by its method, perhaps run by the engine, and answered.
+ * Loop thread only, except that a method's `prepare` may run on the pool. */
+#ifndef DG_DAEMON_REQUEST_H
+#define DG_DAEMON_REQUEST_H
+
+#include "daemon/connection.h"
+#include "daemon/options.h"
+
+struct dg_request {
+    struct dg_link link;
+    struct dg_server *server;
+    struct dg_connection *connection; /* NULL once the client has gone */
+    uint64_t id;
+    const struct dg_method *method;
+    struct dg_frame frame;
+    bool stream, cancelled;
+    bool on_pool, in_engine;
+    bool too_slow;
+    double started_ms;
+    uv_work_t work;
+
+    /* What `prepare` may read. */
+    struct dg_option_value options[DG_OPTION_COUNT];
+    struct dg_assets *assets;
+
+    /* It leaves one of these. */
+    struct dg_buffer response; /* begun already: it adds the result */
+    struct dg_job *job;
+    struct dg_command *command;
+    struct dg_fault fault;
+};
+
+enum dg_venue {
+    DG_ON_LOOP, /* quick, and free to use the connection and the server */
+    DG_BY_SIZE, /* on the pool if its frame is large */
+    DG_ON_POOL,
+};
+
+struct dg_method {
+    const char *name;
+    int (*prepare)(struct dg_request *request); /* 0, or -1 with the request's fault set */
+    uint64_t options;
+    enum dg_venue venue;
+    bool owner_only;
+};
+
+/* Ends with an entry that has no name. */
+extern const struct dg_method DG_METHODS[];
+
+/* Takes over the frame, leaving it zeroed, unless the request is refused at once. */
+void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_frame *frame);
+
+struct dg_request *dg_request_find(const struct dg_connection *connection, uint64_t id);
+
+/* Returns whether there was anything to stop. The request is still answered. */
+bool dg_request_cancel(struct dg_request *request);
+/* Cancels it and cuts it off from its connection. */
+void dg_request_abandon(struct dg_request *request);
+
+/* Acts on a note from the engine. */
+void dg_request_take_note(struct dg_note *note);
+
+#endif

@@ -1,0 +1,169 @@
+#include "daemon/server.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "daemon/connection.h"
+#include "daemon/log.h"
+#include "daemon/request.h"
+
+enum { ACCEPTS_AT_ONCE = 64, ACCEPT_PAUSE_MS = 100 };
+
+static void accept_clients(uv_poll_t *handle, int status, int events);
+
+static void resume_accepting(uv_timer_t *timer)
+{
+    struct dg_server *server = timer->loop->data;
+    uv_poll_start(&server->accepting, UV_READABLE, accept_clients);
+}
+
+static void accept_clients(uv_poll_t *handle, int status, int events)
+{
+    (void)events;
+    struct dg_server *server = handle->loop->data;
+    for (int i = 0; i < ACCEPTS_AT_ONCE && !status; i++) {
+        int fd = accept4(server->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0)
+            dg_connection_open(server, fd);
+        else if (errno == EAGAIN)
+            return;
+        else if (errno != EINTR && errno != ECONNABORTED)
+            status = -errno;
+    }
+    if (!status)
+        return;
+    /* Out of descriptors or memory. The socket stays readable, so polling on would spin. */
+    uv_poll_stop(handle);
+    uv_timer_start(&server->accept_pause, resume_accepting, ACCEPT_PAUSE_MS, 0);
+}
+
+static void close_handle(uv_handle_t *handle, void *user)
+{
+    (void)user;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void begin_stopping(struct dg_server *server)
+{
+    if (server->stopping)
+        return;
+    server->stopping = true;
+    close_handle((uv_handle_t *)&server->accepting, NULL);
+    close_handle((uv_handle_t *)&server->accept_pause, NULL);
+    dg_listener_close(&server->listener);
+    dg_engine_stop(server->engine);
+}
+
+static void stop_on_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    dg_log("stopping");
+    uv_signal_stop(handle); /* so that a second one ends even a stuck driver */
+    begin_stopping(handle->loop->data);
+}
+
+static void read_mail(uv_async_t *handle)
+{
+    struct dg_server *server = handle->loop->data;
+    struct dg_link notes;
+    dg_list_init(&notes);
+    dg_mailbox_collect(&server->mailbox, &notes, 0);
+    for (struct dg_note *note; (note = dg_note_take(&notes));) {
+        if (note->kind != DG_NOTE_STOPPED) {
+            dg_request_take_note(note);
+            continue;
+        }
+        begin_stopping(server);
+        dg_engine_join(server->engine, &server->failure);
+        server->engine = NULL;
+    }
+}
+
+static void wake_loop(void *user)
+{
+    struct dg_server *server = user;
+    uv_async_send(&server->mail);
+}
+
+/* Sending once a turn of the loop puts a step's events, its wake and a response into one write. */
+static void before_wait(uv_prepare_t *handle)
+{
+    struct dg_server *server = handle->loop->data;
+    dg_connections_flush(server);
+    if (server->engine || server->load.requests)
+        return;
+    DG_EACH (link, &server->connections) {
+        dg_connection_close(DG_CONTAINER(link, struct dg_connection, link));
+    }
+    uv_walk(&server->loop, close_handle, NULL);
+}
+
+/* Returns 0 or libuv's error. */
+static int start_handles(struct dg_server *server)
+{
+    uv_loop_t *loop = &server->loop;
+    int cause = uv_async_init(loop, &server->mail, read_mail);
+    cause = cause ? cause : uv_timer_init(loop, &server->accept_pause);
+    cause = cause ? cause : uv_prepare_init(loop, &server->before_wait);
+    cause = cause ? cause : uv_prepare_start(&server->before_wait, before_wait);
+    cause = cause ? cause : uv_signal_init(loop, &server->terminate);
+    cause = cause ? cause : uv_signal_start(&server->terminate, stop_on_signal, SIGTERM);
+    cause = cause ? cause : uv_signal_init(loop, &server->interrupt);
+    cause = cause ? cause : uv_signal_start(&server->interrupt, stop_on_signal, SIGINT);
+    cause = cause ? cause : uv_poll_init(loop, &server->accepting, server->listener.fd);
+    return cause ? cause : uv_poll_start(&server->accepting, UV_READABLE, accept_clients);
+}
+
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit))
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static int serve(struct dg_server *server, struct dg_error *error)
+{
+    int cause = uv_loop_init(&server->loop);
+    if (cause)
+        return dg_fail(error, DG_INTERNAL, "cannot make an event loop: %s", uv_strerror(cause));
+    server->loop.data = server;
+    cause = start_handles(server);
+    if (cause) {
+        dg_error_set(error, DG_INTERNAL, "cannot start the event loop: %s", uv_strerror(cause));
+    } else {
+        dg_log("listening at %s", server->listener.path);
+        server->engine = dg_engine_start(&server->settings, server->assets, &server->mailbox, error);
+    }
+    bool started = server->engine != NULL;
+    if (!started)
+        uv_walk(&server->loop, close_handle, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
+    if (server->failure.code)
+        return dg_fail(error, DG_INTERNAL, "%s", server->failure.message);
+    return started ? 0 : -1;
+}
+
+int dg_server_run(const struct dg_flags *flags, const struct dg_settings *settings, struct dg_assets *assets)
+{
+    struct dg_server server = {
+        .flags = flags, .settings = *settings, .assets = assets, .started_ms = dg_now_ms()};
+    struct dg_error error;
+    dg_list_init(&server.connections);
+    dg_list_init(&server.unflushed);
+    dg_mailbox_init(&server.mailbox, wake_loop, &server);
+    allow_many_descriptors();
+    signal(SIGPIPE, SIG_IGN);
+
+    int result = dg_listener_open(&server.listener, settings->socket, &error) ? -1 : serve(&server, &error);
+    if (result)
+        dg_log("%s", error.message);
+    dg_listener_close(&server.listener);
+    dg_mailbox_destroy(&server.mailbox);
+    dg_assets_release(server.assets);
+    return result;
+}

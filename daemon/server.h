@@ -1,0 +1,47 @@
+/* The loop thread: accepts connections, passes their requests to the engine and its answers back, and never
+ * waits for either. */
+#ifndef DG_DAEMON_SERVER_H
+#define DG_DAEMON_SERVER_H
+
+#include <uv.h>
+
+#include "daemon/engine.h"
+#include "daemon/listener.h"
+
+/* Requests that wait or run. */
+struct dg_load {
+    uint32_t requests;
+    size_t bytes;
+};
+
+struct dg_server {
+    uv_loop_t loop;
+    uv_poll_t accepting;
+    uv_timer_t accept_pause;
+    uv_signal_t terminate, interrupt;
+    uv_async_t mail;
+    uv_prepare_t before_wait;
+    struct dg_listener listener;
+    struct dg_mailbox mailbox;
+
+    const struct dg_flags *flags;
+    struct dg_settings settings;
+    struct dg_assets *assets;
+    struct dg_engine *engine; /* NULL once it has stopped */
+    bool stopping;
+    struct dg_fault failure; /* why the engine stopped by itself */
+
+    struct dg_link connections;
+    struct dg_link unflushed; /* those with something new to send */
+    uint32_t connection_count;
+    size_t unfinished_bytes;
+    struct dg_load load;
+    uint64_t connections_ever, requests_answered, requests_failed;
+    double started_ms;
+};
+
+/* Serves until SIGTERM or SIGINT, and takes over the reference to `assets`. Returns 0, or -1 after logging.
+ */
+int dg_server_run(const struct dg_flags *flags, const struct dg_settings *settings, struct dg_assets *assets);
+
+#endif
