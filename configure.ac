@@ -7,6 +7,7 @@ AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 : "${AR_FLAGS=cr}" "${ARFLAGS=cr}"
+AC_SUBST([ARFLAGS])
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])
