@@ -21,7 +21,8 @@ struct dg_ring_header {
     char magic[4];
     uint32_t offset;
     uint64_t capacity;
-    _Alignas(64) _Atomic uint64_t written;
+    char reserved[48];
+    _Atomic uint64_t written;
 };
 
 static bool is_power_of_two(uint64_t value)
