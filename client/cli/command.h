@@ -54,8 +54,8 @@ struct dg_command {
     int (*run)(const struct dg_invocation *invocation); /* returns the exit status */
 };
 
-extern const struct dg_command dg_ask_command, dg_chat_command, dg_status_command, dg_tokenize_command,
-    dg_unload_command, dg_reload_command;
+extern const struct dg_command dg_ask_command, dg_chat_command, dg_status_command, dg_top_command,
+    dg_tokenize_command, dg_unload_command, dg_reload_command;
 
 /* Fills the invocation from arguments, which it reorders. Complains and returns -1 on bad usage. */
 int dg_parse_flags(struct dg_invocation *invocation, const struct dg_command *command, char **arguments,

@@ -62,15 +62,15 @@ int dg_daemon_error(const struct dg_invocation *invocation, dgemma_error *error)
     return status;
 }
 
-const char *dg_model_name(const dgemma_value *result)
+bool dg_is_toy(const dgemma_value *result)
 {
-    return dgemma_text(dgemma_get(dgemma_get(result, "model"), "name"), NULL);
+    return dgemma_bool(dgemma_get(result, "demo"));
 }
 
 void dg_mention_toy(const dgemma_value *result)
 {
     static bool mentioned;
-    if (mentioned || !strstr(dg_model_name(result), "(toy)"))
+    if (mentioned || !dg_is_toy(result))
         return;
     mentioned = true;
     dg_say("this is the bundled toy model, not DiffusionGemma; it knows only a few drills");

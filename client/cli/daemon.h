@@ -15,10 +15,10 @@ int dg_daemon_call(dgemma_message **result, const struct dg_invocation *invocati
 int dg_daemon_failed(const struct dg_invocation *invocation, const char *code, const char *message);
 int dg_daemon_error(const struct dg_invocation *invocation, dgemma_error *error); /* frees it */
 
-/* The model's name in the result of `hello` or `status`; "" while it is unknown. */
-const char *dg_model_name(const dgemma_value *result);
+/* Whether the result of `hello` or `status` names the bundled toy model. */
+bool dg_is_toy(const dgemma_value *result);
 
-/* Says so, once, when that result names the bundled toy. */
+/* Says so, once. */
 void dg_mention_toy(const dgemma_value *result);
 
 #endif

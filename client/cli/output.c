@@ -31,7 +31,7 @@ uint32_t dg_next_harmless(const char *text, size_t length, size_t *at)
     return character;
 }
 
-static void print_harmlessly(FILE *stream, const char *text, size_t length)
+void dg_print_harmlessly(FILE *stream, const char *text, size_t length)
 {
     struct dg_buffer harmless = {0};
     for (size_t at = 0; at < length;)
@@ -44,7 +44,7 @@ static void print_harmlessly(FILE *stream, const char *text, size_t length)
 void dg_print_text(FILE *stream, const char *text, size_t length)
 {
     if (isatty(fileno(stream)))
-        print_harmlessly(stream, text, length);
+        dg_print_harmlessly(stream, text, length);
     else
         fwrite(text, 1, length, stream);
 }
@@ -76,7 +76,7 @@ void dg_say(const char *format, ...)
         return;
     dg_flush();
     fputs("dgemma: ", stderr);
-    print_harmlessly(stderr, line, length);
+    dg_print_harmlessly(stderr, line, length);
     fputc('\n', stderr);
     free(line);
 }

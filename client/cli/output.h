@@ -12,6 +12,8 @@
  * as a visible one, CRLF as a newline, and an invalid byte as U+FFFD. */
 uint32_t dg_next_harmless(const char *text, size_t length, size_t *at);
 
+void dg_print_harmlessly(FILE *stream, const char *text, size_t length);
+
 /* Prints text: exactly to a file or a pipe, and harmlessly to a terminal. */
 void dg_print_text(FILE *stream, const char *text, size_t length);
 

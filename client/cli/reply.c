@@ -133,6 +133,7 @@ static json_t *whole_result(const struct reply *reply, const dgemma_value *resul
     json_t *rest = dg_json_from_value(result);
     json_object_update_missing(whole, rest);
     json_decref(rest);
+    json_object_set_new(whole, "model", dg_json_from_value(dgemma_get(dgemma_hello(reply->client), "model")));
     return whole;
 }
 
@@ -156,15 +157,6 @@ static int conclude(json_t **result, struct reply *reply, const struct dg_invoca
     if (dg_flag_given(invocation, "stats"))
         print_stats(value, seconds);
     return status;
-}
-
-/* A daemon that was still loading could not name its model in its greeting. */
-static void mention_toy_late(dgemma_client *client)
-{
-    dgemma_message *status = dgemma_call(client, "status", NULL, NULL);
-    if (status)
-        dg_mention_toy(dgemma_message_value(status));
-    dgemma_message_free(status);
 }
 
 int dg_reply_run(json_t **result, dgemma_client *client, const struct dg_invocation *invocation,
@@ -193,8 +185,6 @@ int dg_reply_run(json_t **result, dgemma_client *client, const struct dg_invocat
     dg_terminal_leave();
 
     int status = conclude(result, &reply, invocation, seconds_now() - start);
-    if (*result && !*dg_model_name(dgemma_hello(client)))
-        mention_toy_late(client);
     dgemma_options_free(packed);
     dgemma_message_free(reply.response);
     json_decref(reply.calls);

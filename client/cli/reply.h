@@ -6,7 +6,7 @@
 #include "client/lib/dgemma.h"
 
 /* Adds the delivery options to `options`, runs the request and returns the exit status. `*result` becomes the
- * daemon's result with `text`, `thought` and `calls` filled in, or NULL when there is none. */
+ * daemon's result with `text`, `thought`, `calls` and `model` filled in, or NULL when there is none. */
 int dg_reply_run(json_t **result, dgemma_client *client, const struct dg_invocation *invocation,
                  const char *method, json_t *options);
 

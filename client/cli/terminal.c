@@ -63,7 +63,9 @@ static void mute(void)
 {
     saved.muted = dg_terminal_can_draw() && tcgetattr(STDOUT_FILENO, &saved.modes) == 0;
     struct termios modes = saved.modes;
-    modes.c_lflag &= ~(tcflag_t)ECHO;
+    modes.c_lflag &= ~(tcflag_t)(ECHO | ICANON);
+    modes.c_cc[VMIN] = 1;
+    modes.c_cc[VTIME] = 0;
     if (saved.muted)
         tcsetattr(STDOUT_FILENO, TCSANOW, &modes);
 }

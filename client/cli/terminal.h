@@ -16,8 +16,8 @@ struct dg_terminal_size dg_terminal_size(void);
 /* Makes wcwidth() and libedit work in UTF-8, whatever the user's locale. */
 void dg_terminal_use_utf8(void);
 
-/* Starts catching SIGINT. For `drawing`, also stops the echo of keys, and catches the signals that call for
- * redrawing or tidying up. Returns a descriptor that is readable when one came, or -1. */
+/* Starts catching SIGINT. For `drawing`, also makes keys arrive at once and unechoed, and catches the signals
+ * that call for redrawing or tidying up. Returns a descriptor that is readable when one came, or -1. */
 int dg_terminal_enter(bool drawing);
 void dg_terminal_leave(void);
 

@@ -1,9 +1,13 @@
 """Fixtures for tests that run the built programs. DG_BUILD_DIR names the build folder."""
 
 import contextlib
+import shutil
 
 import pytest
+
 from harness import DEMO_MODEL, Daemon
+from scripted import ScriptedDaemon
+from terminal import Terminal
 
 
 @pytest.fixture
@@ -39,3 +43,18 @@ def any_client(request, daemon):
     """A connection of each kind in turn."""
     with daemon.connect(ring=request.param == "ring") as connection:
         yield connection
+
+
+@pytest.fixture
+def scripted():
+    with contextlib.closing(ScriptedDaemon()) as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def terminal(scripted):
+    """A terminal whose dgemma talks to `scripted`."""
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    with contextlib.closing(Terminal(scripted)) as window:
+        yield window

@@ -8,7 +8,7 @@ import struct
 
 import msgpack
 
-TIMEOUT = 120  # seconds; only a hang reaches it
+TIMEOUT = float(os.environ.get("DG_TEST_TIMEOUT", 120))  # seconds; only a hang reaches it
 
 
 class RemoteError(Exception):

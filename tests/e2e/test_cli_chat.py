@@ -1,0 +1,138 @@
+"""`dgemma chat` and its saved conversations, against a scripted daemon."""
+
+import json
+import os
+
+import pytest
+
+from harness import wait_until
+from protocol import user
+
+SYSTEM = {"role": "system", "content": "Brief"}
+
+
+def exchange(question, answer):
+    return [*user(question), {"role": "assistant", "content": answer}]
+
+
+def chat(scripted, *arguments, lines, answers=()):
+    """Run a piped chat, and return its requests and its outcome."""
+    scripted.start("chat", *arguments, input="".join(line + "\n" for line in lines).encode())
+    if not answers:
+        scripted.greet()
+    return [scripted.answer(answer) for answer in answers], scripted.outcome()
+
+
+def chat_file(scripted, name):
+    return scripted.folder / f"dgemma/chats/{name}.json"
+
+
+def test_remembers_saves_and_resumes(scripted):
+    requests, outcome = chat(scripted, "-s", "Brief", "--think", lines=["a", "", "b\r"], answers="AB")
+    assert outcome[:2] == (0, "A\nB\n")
+    assert requests[1]["messages"] == [SYSTEM, *exchange("a", "A"), *user("b")]
+    (saved,) = (scripted.folder / "dgemma/chats").iterdir()
+    assert saved.stat().st_mode & 0o777 == 0o600 and json.loads(saved.read_text())["version"] == 1
+
+    (request,), _ = chat(scripted, "--continue", lines=["c"], answers="C")
+    assert request["think"] and request["messages"][:-1] == [SYSTEM, *exchange("a", "A"), *exchange("b", "B")]
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_commands(scripted):
+    (scripted.folder / "note").write_text("body")
+    lines = ["a", "/retry", "/save first", "/system Brief", "/new", "/think on", "/file note", "/etc/x?"]
+    lines += ["/undo", '"""', "/quit", "two", '"""', "/load first", "z", "/list", "/quit", "never sent"]
+    requests, (status, out, _) = chat(scripted, lines=lines, answers="12345")
+    assert [request["messages"] for request in requests] == [
+        user("a"),
+        user("a"),
+        [SYSTEM, *user("File: note\n```\nbody\n```\n\n/etc/x?")],
+        [SYSTEM, *user("/quit\ntwo")],
+        [SYSTEM, *exchange("a", "2"), *user("z")],
+    ]
+    assert [request.get("think", False) for request in requests] == [False, False, True, True, False]
+    assert status == 0 and out.endswith("  first\n")
+
+
+@pytest.mark.parametrize("line", ["/nope", "/undo", "/retry", "/result x", "/load absent", "/file", "/new x"])
+def test_a_bad_command_is_reported(scripted, line):
+    _, (status, _, errors) = chat(scripted, lines=[line])
+    assert status in (1, 2) and errors.startswith("dgemma: ")
+
+
+def test_tool_results_follow_their_calls(scripted):
+    scripted.start("chat", "--no-save", input=b"go\n/result one\n/result two\n")
+    scripted.expect()
+    for name in "xy":
+        scripted.event("call", call={"id": name, "name": "f", "arguments": {"n": 1}})
+    scripted.finish("calls")
+    _, asker, *results = scripted.answer("done")["messages"]
+    function = {"name": "f", "arguments": {"n": 1}}
+    assert asker["tool_calls"] == [{"id": name, "type": "function", "function": function} for name in "xy"]
+    assert [(result["tool_call_id"], result["content"]) for result in results] == [("x", "one"), ("y", "two")]
+    assert scripted.outcome()[0] == 0 and not (scripted.folder / "dgemma").exists()
+
+
+def test_a_failed_turn_leaves_the_conversation_usable(scripted):
+    scripted.start("chat", input=b"a\nb\n")
+    scripted.expect()
+    scripted.hang_up()
+    assert scripted.answer("B")["messages"] == user("b")
+    assert scripted.outcome()[:2] == (1, "B\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ('{"version": 2, "messages": []}', "later dgemma"),
+        ('{"version": 1, "mess', "not JSON"),
+        ("[]", "not a saved"),
+    ],
+)
+def test_refuses_and_keeps_a_file_that_it_cannot_resume(scripted, content, complaint):
+    (scripted.folder / "old.json").write_text(content)
+    scripted.start("chat", "--resume", "./old.json", input=b"hi\n")
+    status, _, errors = scripted.outcome()
+    assert status == 1 and complaint in errors and (scripted.folder / "old.json").read_text() == content
+
+
+def test_never_overwrites_another_conversation(scripted):
+    chat(scripted, "--save", "mine", lines=["a"], answers="A")
+    _, (status, _, errors) = chat(scripted, lines=["/save mine"])
+    assert status == 1 and "already exists" in errors
+
+    scripted.start("chat", "--resume", "mine", input=b"b\n")
+    scripted.expect()
+    (scripted.folder / "other").write_text("from another chat")
+    os.replace(scripted.folder / "other", chat_file(scripted, "mine"))
+    scripted.event("text", text="B")
+    scripted.finish()
+    new_name = scripted.outcome()[2].split()[-1]
+    assert chat_file(scripted, "mine").read_text() == "from another chat"
+    assert json.loads(chat_file(scripted, new_name).read_text())["messages"][2:] == exchange("b", "B")
+
+
+def test_editing_history_and_ctrl_c(scripted, terminal):
+    terminal.run("dgemma chat")
+    scripted.greet()
+    terminal.wait_for(">")
+    terminal.press("-l", "dropped")
+    terminal.wait_for("> dropped")
+    terminal.press("C-c")
+    terminal.wait_for("\n>")
+    terminal.press("-l", "漢x字")
+    terminal.press("Left", "BSpace", "Enter")
+    assert scripted.expect()["messages"] == user("漢字")
+    scripted.event("text", text="partial")
+    terminal.wait_for("partial")
+    terminal.press("C-c")
+    scripted.expect("cancel")
+    scripted.finish("cancelled")
+    terminal.wait_for("cancelled\n>")
+    terminal.press("Up", "Enter")
+    assert scripted.answer("whole")["messages"] == [*exchange("漢字", "partial"), *user("漢字")]
+    terminal.wait_for("whole\n>")
+    terminal.press("C-d")
+    assert "dgemma chat --resume" in terminal.wait_for("[0]")
+    wait_until((scripted.folder / "dgemma/history").exists, "the history")

@@ -1,0 +1,82 @@
+"""`dgemma` against the real daemon."""
+
+import contextlib
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, SOURCE, wait_until
+from protocol import TIMEOUT
+from terminal import Terminal
+
+
+def dgemma(daemon, *arguments, input=b""):
+    command = [BUILD / "dgemma", *arguments]
+    done = subprocess.run(command, env=daemon.environment, input=input, capture_output=True, timeout=TIMEOUT)
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def test_the_demo_answers_and_is_called_a_toy(demo_daemon):
+    status, out, errors = dgemma(demo_daemon, "--seed", "1", "Count from 7 to 45")
+    assert (status, re.findall(r"\d+", out)) == (0, [str(number) for number in range(7, 46)])
+    assert "toy" in errors and "not DiffusionGemma" in dgemma(demo_daemon, "status")[1]
+
+
+def test_the_ring_and_the_socket_give_the_same_reply(daemon):
+    flags = ["--json", "--raw", "--seed=4", "--steps=2", "--ignore-end", "--max-tokens=20", "hello"]
+    outcomes = [dgemma(daemon, *flags, *transport) for transport in ([], ["--no-ring"])]
+    first, second = (json.loads(out) for _, out, _ in outcomes)
+    assert [status for status, _, _ in outcomes] == [4, 4] and "toy" not in outcomes[0][2]
+    assert first["text"] == second["text"] and first["usage"]["output_tokens"] == 20
+
+
+def test_tokenize_is_byte_for_byte(daemon, client):
+    text = "a b\r\n\0é"
+    tokens = client.call("tokenize", text=text)["tokens"]
+    assert dgemma(daemon, "tokenize", input=text.encode())[:2] == (0, " ".join(map(str, tokens)) + "\n")
+    assert json.loads(dgemma(daemon, "tokenize", "--json", "a", "b")[1]) == client.call(
+        "tokenize", text="a b"
+    )
+    assert dgemma(daemon, "tokenize", "--count")[:2] == (0, "0\n")
+    assert dgemma(daemon, "tokenize", input=b"\xff")[0] == 1
+
+
+def test_unload_and_reload(start_daemon):
+    daemon = start_daemon()
+    assert dgemma(daemon, "unload")[0] == 0
+    assert dgemma(daemon, "status")[1].startswith("state     idle\n")
+    assert dgemma(daemon, "reload")[0] == 0
+    assert json.loads(dgemma(daemon, "status", "--json")[1])["state"] == "ready"
+
+
+def test_finds_the_users_daemon(start_daemon):
+    daemon = start_daemon()
+    (daemon.folder / "dgemma").symlink_to(".")
+    del daemon.environment["DGEMMA_SOCKET"]
+    assert json.loads(dgemma(daemon, "status", "--json")[1])["pid"] == daemon.process.pid
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+def test_top_follows_clients_and_leaves_no_trace(start_daemon):
+    daemon = start_daemon()
+    with contextlib.closing(Terminal(daemon, 80, 24)) as terminal:
+        terminal.run("dgemma top --interval 0.05")
+        terminal.wait_for("dgemma")
+        editor = daemon.connect()
+        editor.call("hello", client="an editor")
+        editor.send("generate", prompt="x", ignore_end=True, steps=48, min_steps=48, priority="background")
+        wait_until(lambda: re.search(r"generate +background.*an editor", terminal.text(), re.DOTALL), "top")
+        assert "an editor" in dgemma(daemon, "top")[1]
+        terminal.press("q")
+        assert terminal.wait_for("[0]") == "[0]"
+
+
+def test_the_manual_has_every_flag(daemon):
+    manual = (SOURCE / "docs/cli.md").read_text()
+    commands = re.findall(r"^  (\w+)  ", dgemma(daemon, "--help")[1], re.MULTILINE)
+    helps = "".join(dgemma(daemon, command, "--help")[1] for command in commands)
+    assert len(commands) >= 7
+    assert set(re.findall(r"--[a-z][a-z-]*", helps)) <= set(re.findall(r"--[a-z][a-z-]*", manual))
