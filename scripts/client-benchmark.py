@@ -63,9 +63,7 @@ def main() -> bool:
     request |= {"ignore_end": True, "stream": True}
     with client.connected(options) as daemon:
         status = daemon.call("status", {})
-        prompts = [
-            random_ids(options.prompt, status["model"]["vocabulary"], rng) for _ in range(1 + options.runs)
-        ]
+        prompts = [random_ids(options.prompt, status["vocabulary"], rng) for _ in range(1 + options.runs)]
         runs = [measure(daemon, request | {"tokens": prompt}) for prompt in prompts][1:]
     figures = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
     if options.json:

@@ -28,6 +28,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--ids", type=int, default=512, metavar="N", help="logits compared in each row (512)")
     parser.add_argument("--limit", type=float, default=1e-2, help="on the median row's rel_rms (0.01)")
     parser.add_argument("--seed", type=int, default=0, help="of parity's inputs (0)")
+    parser.add_argument("--rows", default="step", metavar="LIST", help="further rows of --bench, for speed")
     client.add_daemon_options(parser)
     options = parser.parse_args()
     if options.what == "speed" and not options.dgemmad:
@@ -57,7 +58,7 @@ def parity(options: argparse.Namespace) -> bool:
 
 
 def speed(options: argparse.Namespace) -> bool:
-    command = [*client.daemon_command(options), "--bench", "--json"]
+    command = [*client.daemon_command(options), "--bench", "--json", "--rows", f"step,{options.rows}"]
     bench = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(f"dgemmad --bench: {json.dumps(bench)}", flush=True)
     device = oracle.best_device()
