@@ -10,6 +10,8 @@ enum { MAX_VARIANTS = 100 };
 
 const struct subject subjects[] = {
     [REFERENCE] = {.name = "reference", .exact = true},
+    {.name = "matrix", .open_gpu = dg_gpu_open, .tier = DG_TIER_MATRIX},
+    {.name = "portable", .open_gpu = dg_gpu_open, .tier = DG_TIER_PORTABLE},
 };
 
 static bool is_selected(const struct subject *subject)

@@ -1,0 +1,200 @@
+/* The back-end interface, on top of the rest of gpu/. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/forward.h"
+#include "gpu/method.h"
+#include "gpu/sizes.h"
+
+static uint64_t footprint(const struct dg_backend *backend, const struct dg_model *model,
+                          const struct dg_capacity *capacity)
+{
+    (void)backend;
+    struct dg_geometries geometries;
+    struct dg_error reported_by_load;
+    dg_geometries_find(&geometries, model, &reported_by_load);
+    /* The upload's buffer is gone before the workspace comes. */
+    uint64_t upload = dg_upload_footprint(model->weight_bytes);
+    uint64_t workspace =
+        dg_workspace_footprint(model, capacity, dg_tables_limit(&geometries, model, capacity));
+    return dg_weights_footprint(model) + (workspace > upload ? workspace : upload);
+}
+
+/* Compiles every kernel that a batch of any size can use, so that no request waits for the compiler. */
+static int compile_kernels(struct dg_gpu *gpu, struct dg_error *error)
+{
+    struct dg_program program = {0};
+    for (uint32_t size = 0; size < DG_SIZE_COUNT; size++) {
+        uint32_t rows = dg_min(dg_size_limits[size], gpu->capacity.batch_rows),
+                 canvas_rows = gpu->model->canvas ? rows : 0;
+        struct dg_shape shape = {.rows = rows,
+                                 .live_rows = rows,
+                                 .conditioned_rows = canvas_rows,
+                                 .results = dg_min(rows, DG_HEAD_ROWS),
+                                 .remembers = canvas_rows != 0,
+                                 .ranks = true};
+        for (uint32_t i = 0; i < gpu->geometries.count; i++)
+            shape.attention[i].parts = 2;
+        dg_forward(&program, gpu, &shape);
+    }
+    bool failed =
+        dg_program_want(&program, &gpu->pipelines, error) || dg_pipelines_compile(&gpu->pipelines, error);
+    dg_program_destroy(&program, &gpu->device);
+    dg_pipelines_save(&gpu->pipelines);
+    return failed ? -1 : 0;
+}
+
+static int load(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,
+                dg_progress_fn *progress, void *user, struct dg_error *error)
+{
+    struct dg_gpu *gpu = (struct dg_gpu *)backend;
+    struct dg_device *device = &gpu->device;
+    gpu->model = model;
+    gpu->capacity = *capacity;
+    if (dg_geometries_find(&gpu->geometries, model, error))
+        return -1;
+    uint64_t table_bytes = dg_tables_limit(&gpu->geometries, model, capacity),
+             results = capacity->output_rows;
+    if (dg_weights_describe(&gpu->weights, model, &gpu->pipelines, error) ||
+        dg_workspace_describe(&gpu->workspace, model, capacity, error) || compile_kernels(gpu, error) ||
+        dg_weights_load(&gpu->weights, model, &gpu->pipelines, progress, user, error) ||
+        dg_workspace_create(&gpu->workspace, device, model, capacity, table_bytes, error) ||
+        dg_buffer_create(&gpu->tables, device, table_bytes, DG_ON_HOST, error) ||
+        dg_buffer_create(&gpu->results, device, results * sizeof(struct dg_result_row), DG_ON_HOST, error) ||
+        dg_buffer_create(&gpu->candidates, device, results * DG_MAX_TOP * sizeof(struct dg_candidate),
+                         DG_ON_HOST, error))
+        return -1;
+    backend->device_bytes = device->device_bytes;
+    backend->host_bytes = device->host_bytes;
+    return 0;
+}
+
+static int run_kept(struct dg_gpu *gpu, const struct dg_shape *shape, struct dg_error *error)
+{
+    struct dg_kept_program *kept = gpu->kept, *oldest = gpu->kept;
+    for (; kept < gpu->kept + DG_KEPT_PROGRAMS; kept++) {
+        if (kept->last_use && !memcmp(&kept->shape, shape, sizeof *shape))
+            break;
+        if (kept->last_use < oldest->last_use)
+            oldest = kept;
+    }
+    if (kept == gpu->kept + DG_KEPT_PROGRAMS) {
+        kept = oldest;
+        kept->last_use = 0;
+        kept->shape = *shape;
+        dg_program_reset(&kept->program);
+        dg_forward(&kept->program, gpu, shape);
+        if (dg_program_record(&kept->program, &gpu->pipelines, false, error))
+            return -1;
+    }
+    kept->last_use = ++gpu->batch_count;
+    return dg_program_submit(&kept->program, &gpu->device, error)
+               ? -1
+               : dg_program_wait(&kept->program, &gpu->device, error);
+}
+
+/* For a batch that is timed, or whose logits are read. */
+static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, struct dg_profile *profile,
+                         struct dg_error *error)
+{
+    struct dg_program program = {0};
+    uint64_t logit_bytes = (uint64_t)shape->results * gpu->workspace.logit_stride * sizeof(float);
+    if (shape->reads_logits && dg_buffer_create(&gpu->logits, &gpu->device, logit_bytes, DG_ON_HOST, error))
+        return -1;
+    dg_forward(&program, gpu, shape);
+    dg_program_stage(&program, "tables");
+    dg_program_copy(&program, &gpu->tables, gpu->tables.address, &gpu->workspace.buffer,
+                    gpu->workspace.tables, sizeof(struct dg_counters));
+    bool failed = dg_program_record(&program, &gpu->pipelines, profile != NULL, error) ||
+                  dg_program_submit(&program, &gpu->device, error) ||
+                  dg_program_wait(&program, &gpu->device, error);
+    if (!failed && profile) {
+        uint32_t routed_layers = gpu->model->layer_count - (shape->live_rows == 0);
+        *profile = (struct dg_profile){0};
+        profile->experts_touched =
+            (double)((const struct dg_counters *)gpu->tables.map)->experts_touched / dg_max(routed_layers, 1);
+        failed = dg_program_profile(profile, &program, &gpu->device, error);
+    }
+    dg_program_destroy(&program, &gpu->device);
+    return failed ? -1 : 0;
+}
+
+static void deliver(const struct dg_gpu *gpu, const struct dg_segment *segment, uint32_t output,
+                    size_t result)
+{
+    const struct dg_model *model = gpu->model;
+    segment->rows[output] = ((const struct dg_result_row *)gpu->results.map)[result].row;
+    if (segment->candidate_count)
+        memcpy(segment->candidates + (size_t)output * segment->candidate_count,
+               (const struct dg_candidate *)gpu->candidates.map + result * DG_MAX_TOP,
+               segment->candidate_count * sizeof(struct dg_candidate));
+    if (!segment->logits)
+        return;
+    const float *raw = (const float *)gpu->logits.map + result * gpu->workspace.logit_stride;
+    for (uint32_t token = 0; token < model->vocabulary; token++)
+        segment->logits[(size_t)output * model->vocabulary + token] =
+            model->logit_cap * tanhf(raw[token] / model->logit_cap);
+}
+
+static int run(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error)
+{
+    struct dg_gpu *gpu = (struct dg_gpu *)backend;
+    if (dg_batch_check(batch, gpu->model, &gpu->capacity, error))
+        return -1;
+    struct dg_batch_context context = {gpu->model, &gpu->geometries, &gpu->tuning, gpu->workspace.part_rows};
+    struct dg_shape shape;
+    dg_batch_encode(&shape, gpu->tables.map, batch, &context);
+    int status = batch->profile || shape.reads_logits ? run_inspected(gpu, &shape, batch->profile, error)
+                                                      : run_kept(gpu, &shape, error);
+    size_t result = 0;
+    for (uint32_t i = 0; status == 0 && i < batch->segment_count; i++)
+        for (uint32_t output = 0; output < batch->segments[i].outputs; output++)
+            deliver(gpu, &batch->segments[i], output, result++);
+    dg_buffer_destroy(&gpu->logits, &gpu->device);
+    return status;
+}
+
+static void close_gpu(struct dg_backend *backend)
+{
+    struct dg_gpu *gpu = (struct dg_gpu *)backend;
+    struct dg_device *device = &gpu->device;
+    if (device->handle)
+        vkDeviceWaitIdle(device->handle);
+    for (uint32_t i = 0; i < DG_KEPT_PROGRAMS; i++)
+        dg_program_destroy(&gpu->kept[i].program, device);
+    dg_buffer_destroy(&gpu->tables, device);
+    dg_buffer_destroy(&gpu->results, device);
+    dg_buffer_destroy(&gpu->candidates, device);
+    dg_workspace_free(&gpu->workspace, device);
+    dg_weights_free(&gpu->weights, device);
+    dg_pipelines_close(&gpu->pipelines);
+    dg_device_close(device);
+    free(gpu);
+}
+
+struct dg_backend *dg_gpu_open(const struct dg_gpu_options *options, struct dg_error *error)
+{
+    static const struct dg_backend_ops ops = {footprint, load, run, close_gpu};
+    struct dg_gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) {
+        dg_error_set(error, DG_NO_MEMORY, "out of memory for the GPU back end");
+        return NULL;
+    }
+    if (dg_device_open(&gpu->device, options, error) ||
+        dg_pipelines_open(&gpu->pipelines, &gpu->device, options->cache_folder, error) ||
+        dg_method_choose(&gpu->pipelines, options, error)) {
+        close_gpu(&gpu->backend);
+        return NULL;
+    }
+    const struct dg_gpu_info *info = &gpu->device.survey.info;
+    dg_tuning_choose(&gpu->tuning, &gpu->device.survey, gpu->pipelines.method);
+    gpu->backend = (struct dg_backend){.ops = &ops,
+                                       .tier = gpu->pipelines.method == DG_SCALAR ? "portable" : "matrix",
+                                       .accelerated = info->kind != DG_GPU_SOFTWARE,
+                                       .total_bytes = info->total_bytes,
+                                       .free_bytes = info->free_bytes};
+    snprintf(gpu->backend.device, sizeof gpu->backend.device, "%s", info->name);
+    return &gpu->backend;
+}

@@ -1,0 +1,162 @@
+#include "gpu/device.h"
+
+static bool is_better(const struct dg_gpu_info *a, const struct dg_gpu_info *b)
+{
+    if (!a->lacking != !b->lacking)
+        return !a->lacking;
+    if (a->kind != b->kind)
+        return a->kind < b->kind;
+    return a->total_bytes != b->total_bytes ? a->total_bytes > b->total_bytes : a->matrix > b->matrix;
+}
+
+static int choose(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
+{
+    struct dg_survey surveys[DG_MAX_GPUS];
+    uint32_t count = dg_survey_devices(surveys, device->instance);
+    if (count == 0)
+        return dg_fail(error, DG_UNSUPPORTED, "no Vulkan device was found");
+    uint32_t index = options->index == DG_GPU_BEST ? 0 : (uint32_t)options->index;
+    if (index >= count)
+        return dg_fail(error, DG_UNSUPPORTED, "there is no Vulkan device %u: the last is %u", index,
+                       count - 1);
+    for (uint32_t i = 1; options->index == DG_GPU_BEST && i < count; i++)
+        if (is_better(&surveys[i].info, &surveys[index].info))
+            index = i;
+
+    device->survey = surveys[index];
+    const struct dg_gpu_info *info = &device->survey.info;
+    if (info->lacking)
+        return dg_fail(error, DG_UNSUPPORTED, "%s lacks %s", info->name, info->lacking);
+    if (options->tier == DG_TIER_MATRIX && !info->matrix)
+        return dg_fail(error, DG_UNSUPPORTED, "%s has no matrix tier: %s", info->name,
+                       device->survey.shape.m ? "this build's glslc was too old for cooperative matrices"
+                                              : "its driver offers no cooperative matrices of f16");
+    device->matrices = info->matrix && options->tier != DG_TIER_PORTABLE;
+    return 0;
+}
+
+static int create_logical(struct dg_device *device, struct dg_error *error)
+{
+    static const char *const matrix_extension = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
+    static const float priority = 1;
+    VkBool32 matrices = device->matrices;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix_features = {
+        DG_VK_TYPE(PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR), .cooperativeMatrix = VK_TRUE};
+    VkPhysicalDeviceVulkan13Features f13 = {
+        DG_VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_3_FEATURES), .pNext = matrices ? &matrix_features : NULL,
+        .subgroupSizeControl = VK_TRUE, .computeFullSubgroups = VK_TRUE, .maintenance4 = VK_TRUE};
+    VkPhysicalDeviceVulkan12Features f12 = {DG_VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES),
+                                            .pNext = device->survey.subgroup_control ? &f13 : NULL,
+                                            .bufferDeviceAddress = VK_TRUE,
+                                            .shaderFloat16 = matrices,
+                                            .vulkanMemoryModel = matrices,
+                                            .vulkanMemoryModelDeviceScope = matrices};
+    VkPhysicalDeviceFeatures features = {.shaderInt64 = VK_TRUE};
+    VkDeviceQueueCreateInfo queue = {DG_VK_TYPE(DEVICE_QUEUE_CREATE_INFO),
+                                     .queueFamilyIndex = device->survey.queue_family, .queueCount = 1,
+                                     .pQueuePriorities = &priority};
+    VkDeviceCreateInfo create = {
+        DG_VK_TYPE(DEVICE_CREATE_INFO),    .pNext = &f12,
+        .queueCreateInfoCount = 1,         .pQueueCreateInfos = &queue,
+        .enabledExtensionCount = matrices, .ppEnabledExtensionNames = &matrix_extension,
+        .pEnabledFeatures = &features};
+    return DG_VK(error, vkCreateDevice, device->survey.physical, &create, NULL, &device->handle);
+}
+
+int dg_device_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
+{
+    if (dg_instance_create(&device->instance, error) || choose(device, options, error) ||
+        create_logical(device, error))
+        return -1;
+    vkGetDeviceQueue(device->handle, device->survey.queue_family, 0, &device->queue);
+    VkCommandPoolCreateInfo pool = {DG_VK_TYPE(COMMAND_POOL_CREATE_INFO),
+                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                    .queueFamilyIndex = device->survey.queue_family};
+    return DG_VK(error, vkCreateCommandPool, device->handle, &pool, NULL, &device->commands);
+}
+
+void dg_device_close(struct dg_device *device)
+{
+    if (device->handle) {
+        vkDestroyCommandPool(device->handle, device->commands, NULL);
+        vkDestroyDevice(device->handle, NULL);
+    }
+    if (device->instance)
+        vkDestroyInstance(device->instance, NULL);
+}
+
+/* Returns -1 if no type will do. Drivers list the plainest types first. */
+static int memory_type(const struct dg_survey *survey, uint32_t allowed, enum dg_placement placement)
+{
+    VkMemoryPropertyFlags mappable =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    int fallback = -1;
+    for (uint32_t i = 0; i < survey->memory.memoryTypeCount; i++) {
+        VkMemoryType type = survey->memory.memoryTypes[i];
+        bool fits = placement == DG_ON_DEVICE ? type.heapIndex == survey->heap
+                                              : (type.propertyFlags & mappable) == mappable;
+        if (!(allowed >> i & 1) || !fits)
+            continue;
+        if (placement == DG_ON_DEVICE || type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
+            return (int)i;
+        if (fallback < 0)
+            fallback = (int)i;
+    }
+    return fallback;
+}
+
+static int back_with_memory(struct dg_buffer *buffer, const struct dg_device *device,
+                            enum dg_placement placement, struct dg_error *error)
+{
+    VkMemoryRequirements needs;
+    vkGetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
+    int type = memory_type(&device->survey, needs.memoryTypeBits, placement);
+    if (type < 0)
+        return dg_fail(error, DG_UNSUPPORTED, "%s has no memory for storage buffers",
+                       device->survey.info.name);
+    VkMemoryAllocateFlagsInfo flags = {DG_VK_TYPE(MEMORY_ALLOCATE_FLAGS_INFO),
+                                       .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    VkMemoryAllocateInfo allocate = {DG_VK_TYPE(MEMORY_ALLOCATE_INFO), .pNext = &flags,
+                                     .allocationSize = needs.size, .memoryTypeIndex = (uint32_t)type};
+    if (DG_VK(error, vkAllocateMemory, device->handle, &allocate, NULL, &buffer->memory) ||
+        DG_VK(error, vkBindBufferMemory, device->handle, buffer->handle, buffer->memory, 0))
+        return -1;
+    if (placement == DG_ON_DEVICE)
+        return 0;
+    return DG_VK(error, vkMapMemory, device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0,
+                 (void **)&buffer->map);
+}
+
+int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_t size,
+                     enum dg_placement placement, struct dg_error *error)
+{
+    *buffer = (struct dg_buffer){0};
+    if (size > device->survey.max_allocation)
+        return dg_fail(error, DG_NO_MEMORY, "a buffer of %llu bytes is needed, but %s allows at most %llu",
+                       (unsigned long long)size, device->survey.info.name,
+                       (unsigned long long)device->survey.max_allocation);
+    VkBufferCreateInfo create = {
+        DG_VK_TYPE(BUFFER_CREATE_INFO), .size = size ? size : 1,
+        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
+                 VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    if (DG_VK(error, vkCreateBuffer, device->handle, &create, NULL, &buffer->handle) ||
+        back_with_memory(buffer, device, placement, error)) {
+        dg_buffer_destroy(buffer, device);
+        return -1;
+    }
+    VkBufferDeviceAddressInfo address = {DG_VK_TYPE(BUFFER_DEVICE_ADDRESS_INFO), .buffer = buffer->handle};
+    buffer->address = vkGetBufferDeviceAddress(device->handle, &address);
+    buffer->size = size;
+    *(buffer->map ? &device->host_bytes : &device->device_bytes) += size;
+    return 0;
+}
+
+void dg_buffer_destroy(struct dg_buffer *buffer, struct dg_device *device)
+{
+    if (!buffer->handle)
+        return;
+    vkDestroyBuffer(device->handle, buffer->handle, NULL);
+    vkFreeMemory(device->handle, buffer->memory, NULL);
+    *(buffer->map ? &device->host_bytes : &device->device_bytes) -= buffer->size;
+    *buffer = (struct dg_buffer){0};
+}

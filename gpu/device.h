@@ -1,0 +1,36 @@
+/* A logical device, its one queue and its buffers. */
+#ifndef DG_GPU_DEVICE_H
+#define DG_GPU_DEVICE_H
+
+#include "gpu/survey.h"
+
+struct dg_device {
+    VkInstance instance;
+    struct dg_survey survey;
+    bool matrices; /* cooperative matrices are enabled */
+    VkDevice handle;
+    VkQueue queue;
+    VkCommandPool commands;
+    uint64_t device_bytes, host_bytes;
+};
+
+/* `device` starts zeroed, and needs closing even after a failure. */
+int dg_device_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error);
+void dg_device_close(struct dg_device *device);
+
+enum dg_placement { DG_ON_DEVICE, DG_ON_HOST };
+
+struct dg_buffer {
+    VkBuffer handle;
+    VkDeviceMemory memory;
+    uint64_t address, size;
+    uint8_t *map; /* on the host only; coherent */
+};
+
+int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_t size,
+                     enum dg_placement placement, struct dg_error *error);
+
+/* Accepts a zeroed buffer, and leaves one. */
+void dg_buffer_destroy(struct dg_buffer *buffer, struct dg_device *device);
+
+#endif

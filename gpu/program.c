@@ -1,0 +1,244 @@
+#include "gpu/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct dg_command {
+    const char *stage; /* set on the first of each stage */
+    bool is_copy;
+    union {
+        struct {
+            struct dg_kernel kernel;
+            struct dg_grid grid;
+            uint32_t size;
+            uint8_t arguments[DG_ARGUMENT_BYTES];
+        } dispatch;
+        struct {
+            VkBuffer to, from;
+            VkBufferCopy region;
+        } copy;
+    };
+};
+
+void dg_program_reset(struct dg_program *program)
+{
+    program->count = 0;
+    program->stage = NULL;
+    program->failed = false;
+}
+
+void dg_program_destroy(struct dg_program *program, struct dg_device *device)
+{
+    if (program->recorded) {
+        vkFreeCommandBuffers(device->handle, device->commands, 1, &program->recorded);
+        vkDestroyFence(device->handle, program->fence, NULL);
+        vkDestroyQueryPool(device->handle, program->stamps, NULL);
+    }
+    free(program->commands);
+    *program = (struct dg_program){0};
+}
+
+void dg_program_stage(struct dg_program *program, const char *name)
+{
+    program->stage = name;
+}
+
+static void add(struct dg_program *program, struct dg_command *command)
+{
+    if (program->count == program->room) {
+        uint32_t room = program->room * 2 + 64;
+        struct dg_command *commands = realloc(program->commands, room * sizeof *commands);
+        if (!commands) {
+            program->failed = true;
+            return;
+        }
+        program->commands = commands;
+        program->room = room;
+    }
+    command->stage = program->stage;
+    program->stage = NULL;
+    program->commands[program->count++] = *command;
+}
+
+void dg_program_dispatch(struct dg_program *program, const struct dg_kernel *kernel, struct dg_grid grid,
+                         const void *arguments, size_t size)
+{
+    struct dg_command command = {.dispatch = {.kernel = *kernel, .grid = grid, .size = (uint32_t)size}};
+    memcpy(command.dispatch.arguments, arguments, size);
+    add(program, &command);
+}
+
+void dg_program_copy(struct dg_program *program, const struct dg_buffer *to, uint64_t to_address,
+                     const struct dg_buffer *from, uint64_t from_address, uint64_t size)
+{
+    VkBufferCopy region = {
+        .srcOffset = from_address - from->address, .dstOffset = to_address - to->address, .size = size};
+    add(program, &(struct dg_command){.is_copy = true, .copy = {to->handle, from->handle, region}});
+}
+
+int dg_program_want(const struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error)
+{
+    if (program->failed)
+        return dg_fail(error, DG_NO_MEMORY, "out of memory for a list of GPU commands");
+    for (uint32_t i = 0; i < program->count; i++)
+        if (!program->commands[i].is_copy &&
+            dg_pipelines_want(pipelines, &program->commands[i].dispatch.kernel, error))
+            return -1;
+    return 0;
+}
+
+/* The pipeline stages of the commands from `first` to the end of their stage. */
+static VkPipelineStageFlags stages_from(const struct dg_program *program, uint32_t first)
+{
+    VkPipelineStageFlags stages = 0;
+    for (uint32_t i = first; i < program->count && (i == first || !program->commands[i].stage); i++)
+        stages |= program->commands[i].is_copy ? VK_PIPELINE_STAGE_TRANSFER_BIT
+                                               : VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    return stages;
+}
+
+static VkAccessFlags access_of(VkPipelineStageFlags stages)
+{
+    return (stages & VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+                ? VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT
+                : 0) |
+           (stages & VK_PIPELINE_STAGE_TRANSFER_BIT
+                ? VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT
+                : 0) |
+           (stages & VK_PIPELINE_STAGE_HOST_BIT ? VK_ACCESS_HOST_READ_BIT : 0);
+}
+
+static void barrier(VkCommandBuffer recorded, VkPipelineStageFlags before, VkPipelineStageFlags after)
+{
+    VkMemoryBarrier memory = {DG_VK_TYPE(MEMORY_BARRIER), .srcAccessMask = access_of(before),
+                              .dstAccessMask = access_of(after)};
+    vkCmdPipelineBarrier(recorded, before, after, 0, 1, &memory, 0, NULL, 0, NULL);
+}
+
+static void record_command(VkCommandBuffer recorded, const struct dg_command *command,
+                           const struct dg_pipelines *pipelines)
+{
+    if (command->is_copy) {
+        vkCmdCopyBuffer(recorded, command->copy.from, command->copy.to, 1, &command->copy.region);
+        return;
+    }
+    struct dg_grid grid = command->dispatch.grid;
+    vkCmdBindPipeline(recorded, VK_PIPELINE_BIND_POINT_COMPUTE,
+                      dg_pipelines_find(pipelines, &command->dispatch.kernel));
+    vkCmdPushConstants(recorded, pipelines->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, command->dispatch.size,
+                       command->dispatch.arguments);
+    vkCmdDispatch(recorded, grid.x, grid.y, grid.z);
+}
+
+static void record_commands(const struct dg_program *program, const struct dg_pipelines *pipelines)
+{
+    const VkPipelineStageFlags any = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+    VkPipelineStageFlags before = stages_from(program, 0);
+    uint32_t stamp = 0;
+    if (program->stamps)
+        vkCmdResetQueryPool(program->recorded, program->stamps, 0, program->count + 1);
+    for (uint32_t i = 0; i < program->count; i++) {
+        if (program->commands[i].stage && program->stamps)
+            vkCmdWriteTimestamp(program->recorded, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, program->stamps,
+                                stamp++);
+        if (program->commands[i].stage && i > 0) {
+            /* What a copy wrote may be read many stages on, by either kind of command. */
+            VkPipelineStageFlags after = stages_from(program, i);
+            bool copies = (before | after) & VK_PIPELINE_STAGE_TRANSFER_BIT;
+            barrier(program->recorded, copies ? any : before, copies ? any : after);
+            before = after;
+        }
+        record_command(program->recorded, &program->commands[i], pipelines);
+    }
+    if (program->stamps)
+        vkCmdWriteTimestamp(program->recorded, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, program->stamps, stamp);
+    barrier(program->recorded, any, any | VK_PIPELINE_STAGE_HOST_BIT);
+}
+
+static int create_handles(struct dg_program *program, const struct dg_device *device, bool timed,
+                          struct dg_error *error)
+{
+    VkCommandBufferAllocateInfo allocate = {DG_VK_TYPE(COMMAND_BUFFER_ALLOCATE_INFO),
+                                            .commandPool = device->commands, .commandBufferCount = 1};
+    VkFenceCreateInfo fence = {DG_VK_TYPE(FENCE_CREATE_INFO)};
+    VkQueryPoolCreateInfo stamps = {DG_VK_TYPE(QUERY_POOL_CREATE_INFO), .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                    .queryCount = program->count + 1};
+    if ((!program->recorded &&
+         DG_VK(error, vkAllocateCommandBuffers, device->handle, &allocate, &program->recorded)) ||
+        (!program->fence && DG_VK(error, vkCreateFence, device->handle, &fence, NULL, &program->fence)))
+        return -1;
+    vkDestroyQueryPool(device->handle, program->stamps, NULL);
+    program->stamps = VK_NULL_HANDLE;
+    if (!timed || !device->survey.timestamps)
+        return 0;
+    return DG_VK(error, vkCreateQueryPool, device->handle, &stamps, NULL, &program->stamps);
+}
+
+int dg_program_record(struct dg_program *program, struct dg_pipelines *pipelines, bool timed,
+                      struct dg_error *error)
+{
+    VkCommandBufferBeginInfo begin = {DG_VK_TYPE(COMMAND_BUFFER_BEGIN_INFO)};
+    if (dg_program_want(program, pipelines, error) || dg_pipelines_compile(pipelines, error) ||
+        create_handles(program, pipelines->device, timed, error) ||
+        DG_VK(error, vkBeginCommandBuffer, program->recorded, &begin))
+        return -1;
+    record_commands(program, pipelines);
+    return DG_VK(error, vkEndCommandBuffer, program->recorded);
+}
+
+int dg_program_submit(struct dg_program *program, struct dg_device *device, struct dg_error *error)
+{
+    VkSubmitInfo submit = {DG_VK_TYPE(SUBMIT_INFO), .commandBufferCount = 1,
+                           .pCommandBuffers = &program->recorded};
+    if (DG_VK(error, vkResetFences, device->handle, 1, &program->fence) ||
+        DG_VK(error, vkQueueSubmit, device->queue, 1, &submit, program->fence))
+        return -1;
+    program->running = true;
+    return 0;
+}
+
+int dg_program_wait(struct dg_program *program, struct dg_device *device, struct dg_error *error)
+{
+    if (!program->running)
+        return 0;
+    program->running = false;
+    return DG_VK(error, vkWaitForFences, device->handle, 1, &program->fence, VK_TRUE, UINT64_MAX);
+}
+
+int dg_program_run(struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error)
+{
+    if (dg_program_record(program, pipelines, false, error) ||
+        dg_program_submit(program, pipelines->device, error))
+        return -1;
+    return dg_program_wait(program, pipelines->device, error);
+}
+
+static void add_time(struct dg_profile *profile, const char *name, double ms)
+{
+    uint32_t i = 0;
+    while (i < profile->kernel_count && strcmp(profile->kernels[i].name, name) != 0)
+        i++;
+    if (i == sizeof profile->kernels / sizeof *profile->kernels)
+        return;
+    profile->kernel_count += i == profile->kernel_count;
+    profile->kernels[i].name = name;
+    profile->kernels[i].calls++;
+    profile->kernels[i].ms += ms;
+}
+
+int dg_program_profile(struct dg_profile *profile, const struct dg_program *program, struct dg_device *device,
+                       struct dg_error *error)
+{
+    uint32_t stamp = 0;
+    for (uint32_t i = 0; program->stamps && i < program->count; i++) {
+        if (!program->commands[i].stage)
+            continue;
+        uint64_t ticks[2];
+        if (DG_VK(error, vkGetQueryPoolResults, device->handle, program->stamps, stamp++, 2, sizeof ticks,
+                  ticks, sizeof *ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT))
+            return -1;
+        add_time(profile, program->commands[i].stage,
+                 (double)(ticks[1] - ticks[0]) * device->survey.properties.limits.timestampPeriod / 1e6);
+    }
+    return 0;
+}

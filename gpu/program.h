@@ -1,0 +1,53 @@
+/* A list of dispatches and copies, and its life as a command buffer. */
+#ifndef DG_GPU_PROGRAM_H
+#define DG_GPU_PROGRAM_H
+
+#include "gpu/pipelines.h"
+
+struct dg_grid {
+    uint32_t x, y, z;
+};
+
+/* Commands are grouped in stages. Those of one stage may run at once, and see all that earlier stages wrote.
+ */
+struct dg_program {
+    struct dg_command *commands;
+    uint32_t count, room;
+    const char *stage; /* the name of a stage that has no command yet */
+    bool failed;       /* out of memory while adding: reported by the calls that use the program */
+    VkCommandBuffer recorded;
+    VkFence fence;
+    VkQueryPool stamps;
+    bool running;
+};
+
+/* A program starts zeroed. Resetting keeps its memory for the next list. Neither is allowed while it runs. */
+void dg_program_reset(struct dg_program *program);
+void dg_program_destroy(struct dg_program *program, struct dg_device *device);
+
+/* `name`, a literal, is what a profile calls the stage. */
+void dg_program_stage(struct dg_program *program, const char *name);
+void dg_program_dispatch(struct dg_program *program, const struct dg_kernel *kernel, struct dg_grid grid,
+                         const void *arguments, size_t size);
+void dg_program_copy(struct dg_program *program, const struct dg_buffer *to, uint64_t to_address,
+                     const struct dg_buffer *from, uint64_t from_address, uint64_t size);
+
+/* Notes the program's kernels with `pipelines`, without compiling them. */
+int dg_program_want(const struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error);
+
+/* Once recorded, a program can be submitted any number of times, one after another. */
+int dg_program_record(struct dg_program *program, struct dg_pipelines *pipelines, bool timed,
+                      struct dg_error *error);
+int dg_program_submit(struct dg_program *program, struct dg_device *device, struct dg_error *error);
+
+/* Returns at once if it is not running. Afterwards the host sees what it wrote. */
+int dg_program_wait(struct dg_program *program, struct dg_device *device, struct dg_error *error);
+
+/* Records, submits and waits. */
+int dg_program_run(struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error);
+
+/* Adds the time of each stage of a timed program's last run. */
+int dg_program_profile(struct dg_profile *profile, const struct dg_program *program, struct dg_device *device,
+                       struct dg_error *error);
+
+#endif

@@ -1,0 +1,227 @@
+#version 460
+// Attention with a running softmax, for heads of WIDTH. Workgroup (query tile, KV head, part of the keys).
+//
+// Keys are taken a block at a time, one page for each team. Scores are that page times the queries. Their
+// exponentials then replace the queries in shared memory, and each team multiplies them with its own
+// dimensions of the block's values. So keys and values are read once, straight into registers.
+#include "common.glsl"
+#include "pages.glsl"
+#include "weights.glsl"
+
+const uint KEY_STEPS = WIDTH / 64, VALUE_STEPS = THREADS / 64;
+const uint VALUE_STRIPS = (WIDTH + THREADS - 1) / THREADS, SCORES = VALUE_STRIPS;
+const uint SUM_STRIPS = VALUE_STRIPS + 1, COLUMN_STEPS = VALUE_STEPS;
+#ifdef METHOD_DIRECT
+const uint TOGETHER = VALUE_STRIPS;
+#define EACH_STEP [[unroll]]
+#else
+const uint TOGETHER = 1;
+#define EACH_STEP [[dont_unroll]]
+#endif
+#include "product.glsl"
+
+ARGUMENTS(dg_attention_args);
+SOURCE(QueryTiles, dg_query_tile, 4);
+
+// A block is loaded in units of half a step of one strip, DEPTH units ahead. DEPTH divides UNITS.
+const uint KEY_UNITS = KEY_STEPS * 2, UNITS = KEY_UNITS + VALUE_STEPS * 2 * VALUE_STRIPS;
+const float MASKED = -1e30;
+
+shared float earlier_peaks[COLUMNS], totals[COLUMNS];
+dg_query_tile queries;
+uint heads_per_key, end_page;
+uint query_words[FETCHES];
+uvec4 fetched[FETCHES], ahead[DEPTH * 4];
+float total; // a quarter of column thread / 4's
+
+// The index of a column's head among all the batch's [row][H].
+uint head_of(uint column)
+{
+    uint index = queries.first_column + column;
+    return (queries.row + index / heads_per_key) * args.heads + gl_WorkGroupID.y * heads_per_key +
+           index % heads_per_key;
+}
+
+// Past the end, the last page stands in: masked, but finite.
+uint64_t page_at(uint index)
+{
+    uint page = Words(args.lists).v[queries.list + min(index, end_page - 1)];
+    return head_in_page(args.pages, args.canvas_pages, page, args.kv_heads, gl_WorkGroupID.y);
+}
+
+uint value_strip(uint s)
+{
+    return team * VALUE_STRIPS + s;
+}
+
+void load_unit(uint slot, uint block, uint unit)
+{
+    if (unit < KEY_UNITS) {
+        Words4 keys = Words4(page_at(block + team) + key_word(0, 0, lane_g, lane_t) * 16);
+        [[unroll]] for (uint f = 0; f < 4; f++)
+            ahead[slot * 4 + f] = keys.v[key_word(unit / 2, unit % 2 * 4 + f, 0, 0)];
+    } else {
+        uint n = (unit - KEY_UNITS) / TOGETHER, half_step = n % 2, step = n / 2 % VALUE_STEPS;
+        uint s = n / 2 / VALUE_STEPS * TOGETHER + (unit - KEY_UNITS) % TOGETHER;
+        uint word = value_word(min(value_strip(s), WIDTH / 32 - 1), half_step * 4, lane_g, lane_t % 2);
+        Words4 values = Words4(page_at(block + step * 2 + lane_t / 2) + word * 16);
+        [[unroll]] for (uint f = 0; f < 4; f++)
+            ahead[slot * 4 + f] = values.v[f * 16];
+    }
+}
+
+void take_unit(uint strip, uint block, uint unit)
+{
+    [[unroll]] for (uint i = 0; i < 16; i++)
+        operands[strip * 4 + i / 4].pairs[i % 4] = unpack_pair(ahead[unit % DEPTH * 4 + i / 4][i % 4]);
+    load_unit(unit % DEPTH, block + (unit + DEPTH) / UNITS * TEAMS, (unit + DEPTH) % UNITS);
+}
+
+void fetch_queries(uint step)
+{
+    [[unroll]] for (uint i = 0; i < FETCHES; i++)
+        fetched[i] = Words4(args.queries + uint64_t(query_words[i]) * 16).v[step * 8];
+}
+
+void score(uint block, uint tiles)
+{
+    clear_sums(SCORES, 1);
+    EACH_STEP for (uint unit = 0; unit < KEY_UNITS; unit++) {
+        uint step = unit / 2;
+        if (unit % 2 == 0) {
+            [[unroll]] for (uint i = 0; i < FETCHES; i++)
+                put_fetched(i, step % 2, fetched[i]);
+            fetch_queries((step + 1) % KEY_STEPS);
+            barrier();
+        }
+        take_unit(0, block, unit);
+        multiply(SCORES, 1, step % 2, unit % 2, tiles);
+    }
+    settle(SCORES, 1, tiles);
+}
+
+int causal_shift(uint column)
+{
+    return int((queries.first_column + column) / heads_per_key) * queries.causal;
+}
+
+void mask_scores(uint page)
+{
+    int first = int(page * PAGE_TOKENS), end = first + int(PAGE_TOKENS);
+    if (page < end_page && first >= queries.low + causal_shift(COLUMNS - 1) &&
+        end <= queries.high + causal_shift(0) && (end <= queries.hole_begin || first >= queries.hole_end))
+        return;
+    FOR_MY_COLUMNS(tile, c) {
+        int shift = causal_shift(my_column(tile, c));
+        vec4 scores = get_sums(SCORES, tile, c);
+        [[unroll]] for (uint row = 0; row < 4; row++) {
+            int key = first + int(lane_g * 4 + row);
+            if (page >= end_page || key < queries.low + shift || key >= queries.high + shift ||
+                (key >= queries.hole_begin && key < queries.hole_end))
+                scores[row] = LOWEST;
+        }
+        set_sums(SCORES, tile, c, scores);
+    }
+}
+
+// What the sums so far shrink by, now that the column's peak may have risen.
+float shrinkage(uint column)
+{
+    return exp2((earlier_peaks[column] - value_of(column_peaks[column])) * args.scale);
+}
+
+void exponentiate()
+{
+    FOR_MY_COLUMNS(tile, c)
+        raise_peak(my_column(tile, c), key_of(largest(get_sums(SCORES, tile, c))));
+    barrier();
+    FOR_MY_COLUMNS(tile, c) {
+        uint column = my_column(tile, c);
+        float shrink = shrinkage(column);
+        put_rows(column, exp2((get_sums(SCORES, tile, c) - value_of(column_peaks[column])) * args.scale));
+        [[unroll]] for (uint s = 0; s < VALUE_STRIPS; s++)
+            set_sums(s, tile, c, get_sums(s, tile, c) * shrink);
+    }
+    uint column = min(thread / 4, COLUMNS - 1);
+    total *= shrinkage(column);
+    barrier();
+    [[unroll]] for (uint word = 0; word < TEAMS; word++) {
+        uvec4 weights = columns[column * COLUMN_STRIDE + word * 4 + lane_t];
+        total += dot(unpack_halves(weights.xy) + unpack_halves(weights.zw), vec4(1));
+    }
+    if (thread < COLUMNS)
+        earlier_peaks[thread] = value_of(column_peaks[thread]);
+}
+
+void add_values(uint block, uint tiles)
+{
+    [[unroll]] for (uint first = 0; first < VALUE_STRIPS; first += TOGETHER) {
+        EACH_STEP for (uint n = 0; n < VALUE_STEPS * 2; n++) {
+            [[unroll]] for (uint s = 0; s < TOGETHER; s++)
+                take_unit(s, block, KEY_UNITS + first * VALUE_STEPS * 2 + n * TOGETHER + s);
+            multiply(first, TOGETHER, n / 2, n % 2, tiles);
+        }
+        settle(first, TOGETHER, tiles);
+    }
+    barrier();
+}
+
+void store_attended()
+{
+    uint part = gl_WorkGroupID.z * args.part_stride;
+    total += subgroupShuffleXor(total, 1);
+    total += subgroupShuffleXor(total, 2);
+    if (lane_t == 0 && thread / 4 < queries.columns) {
+        totals[thread / 4] = total;
+        OutFloats(args.log_totals).v[part + head_of(thread / 4)] =
+            total == 0 ? LOWEST : log2(total) + value_of(column_peaks[thread / 4]) * args.scale;
+    }
+    barrier();
+    FOR_MY_COLUMNS(tile, c) {
+        uint column = my_column(tile, c);
+        if (column >= queries.columns)
+            continue;
+        float inverse = totals[column] == 0 ? 0 : 1 / totals[column];
+        uint at = (part + head_of(column)) * (WIDTH / 4) + lane_g;
+        [[unroll]] for (uint s = 0; s < VALUE_STRIPS; s++)
+            if (value_strip(s) < WIDTH / 32)
+                OutWords2(args.attended).v[at + value_strip(s) * 8] = pack_halves(get_sums(s, tile, c) * inverse);
+    }
+}
+
+void main()
+{
+    queries = QueryTiles(args.tiles).v[gl_WorkGroupID.x];
+    heads_per_key = args.heads / args.kv_heads;
+    uint blocks = (queries.end_page - queries.first_page + TEAMS - 1) / TEAMS;
+    uint first_page = queries.first_page + blocks * gl_WorkGroupID.z / gl_NumWorkGroups.z * TEAMS;
+    end_page = min(queries.first_page + blocks * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z * TEAMS,
+                   queries.end_page);
+#ifdef METHOD_DIRECT
+    const uint tiles = TILES;
+#else
+    uint tiles = (queries.columns + 7) / 8;
+#endif
+
+    [[unroll]] for (uint i = 0; i < FETCHES; i++)
+        query_words[i] = head_of(min(fetched_column(i), queries.columns - 1)) * (WIDTH / 8) + thread % 8;
+    if (first_page < end_page) {
+        fetch_queries(0);
+        [[unroll]] for (uint unit = 0; unit < DEPTH; unit++)
+            load_unit(unit, first_page, unit);
+    }
+    if (thread < COLUMNS) {
+        column_peaks[thread] = key_of(MASKED);
+        earlier_peaks[thread] = MASKED;
+    }
+    total = 0;
+    clear_sums(0, VALUE_STRIPS);
+
+    [[dont_unroll]] for (uint block = first_page; block < end_page; block += TEAMS) {
+        score(block, tiles);
+        mask_scores(block + team);
+        exponentiate();
+        add_values(block, tiles);
+    }
+    store_attended();
+}

@@ -1,0 +1,143 @@
+#version 460
+// Picks each row's experts, a workgroup a row. The workgroup that finishes last then sorts all the picks into
+// tiles of COLUMNS, which saves a dispatch. A pick's place in its tile varies, but no result depends on it.
+#include "common.glsl"
+
+ARGUMENTS(dg_route_args);
+layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Shared { uint v[]; };
+
+const uint TILE_WORDS = DG_TILE_HEADER + COLUMNS, BURST = 8;
+
+shared ivec4 keys[MAX_EXPERTS / 4];
+shared float best[MAX_EXPERTS_USED];
+shared uint best_experts[MAX_EXPERTS_USED];
+shared uint counts[MAX_EXPERTS], places[MAX_EXPERTS];
+shared uint finished, touched, tiles_used;
+
+#define FOR_MY(i, count) for (uint i = gl_LocalInvocationIndex; i < (count); i += THREADS)
+
+// Which of four keys come before that of expert e: the larger, and of equal ones the lower index.
+uvec4 before(uint quad, int key, uint e)
+{
+    ivec4 tie = ivec4(lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(e)));
+    return uvec4(greaterThan(keys[quad], key - tie));
+}
+
+uint total_of(uvec4 values)
+{
+    return values.x + values.y + values.z + values.w;
+}
+
+void pick_experts(uint row, uint quads)
+{
+    FOR_MY(quad, quads) {
+        vec4 scores = vec4(0);
+        for (uint first = 0; first < args.parts; first += BURST)
+            [[unroll]] for (uint i = 0; i < BURST; i++) {
+                uint at = min(first + i, args.parts - 1) * args.part_stride + row * args.stride;
+                scores += Floats4(args.scores).v[at / 4 + quad] * float(first + i < args.parts);
+            }
+        // Whatever the scores are, even NaN, the ranks must be distinct and the padding last.
+        ivec4 four;
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            four[i] = quad * 4 + i < args.experts ? max(key_of(scores[i]), key_of(LOWEST)) : key_of(LOWEST) - 1;
+        keys[quad] = four;
+    }
+    barrier();
+    FOR_MY(e, args.experts) {
+        int key = keys[e / 4][e % 4];
+        uvec4 ranks = uvec4(0);
+        for (uint quad = 0; quad < quads; quad++)
+            ranks += before(quad, key, e);
+        if (total_of(ranks) < args.used) {
+            best[total_of(ranks)] = value_of(key);
+            best_experts[total_of(ranks)] = e;
+        }
+    }
+    barrier();
+    FOR_MY(i, args.used) {
+        float total = 0;
+        for (uint j = 0; j < args.used; j++)
+            total += exp(best[j] - best[0]);
+        Shared(args.picks).v[row * args.used + i] = best_experts[i];
+        OutFloats(args.pick_weights).v[row * args.used + i] =
+            exp(best[i] - best[0]) / total * Floats(args.expert_scales).v[best_experts[i]];
+    }
+}
+
+void visit_picks(bool placing)
+{
+    uint count = gl_NumWorkGroups.x * args.used;
+    for (uint first = gl_LocalInvocationIndex; first < count; first += BURST * THREADS) {
+        uint experts[BURST];
+        [[unroll]] for (uint i = 0; i < BURST; i++)
+            experts[i] = Shared(args.picks).v[min(first + i * THREADS, count - 1)];
+        [[unroll]] for (uint i = 0; i < BURST; i++) {
+            uint pick = first + i * THREADS;
+            if (pick < count && placing) {
+                uint place = atomicAdd(places[experts[i]], 1);
+                OutWords(args.tiles).v[place / COLUMNS * TILE_WORDS + DG_TILE_HEADER + place % COLUMNS] = pick;
+            } else if (pick < count) {
+                atomicAdd(counts[experts[i]], 1);
+            }
+        }
+    }
+}
+
+void write_header(uint tile, uint expert, uint count)
+{
+    OutWords2(args.tiles).v[tile * TILE_WORDS / 2] = uvec2(expert, count);
+}
+
+// The fullest experts go first, so that the short tiles fill the gaps at the end.
+void lay_out_tiles(uint quads)
+{
+    FOR_MY(quad, quads)
+        keys[quad] = ivec4(counts[quad * 4], counts[quad * 4 + 1], counts[quad * 4 + 2], counts[quad * 4 + 3]);
+    barrier();
+    FOR_MY(e, args.experts) {
+        uint count = counts[e];
+        if (count == 0)
+            continue;
+        uvec4 earlier = uvec4(0);
+        for (uint quad = 0; quad < quads; quad++)
+            earlier += before(quad, int(count), e) * ((uvec4(keys[quad]) + COLUMNS - 1) / COLUMNS);
+        uint tile = total_of(earlier);
+        places[e] = tile * COLUMNS;
+        for (uint done = 0; done < count; done += COLUMNS)
+            write_header(tile++, e, min(count - done, COLUMNS));
+        atomicMax(tiles_used, tile);
+        atomicAdd(touched, 1);
+    }
+    barrier();
+    FOR_MY(tile, args.tile_count)
+        if (tile >= tiles_used)
+            write_header(tile, 0, 0);
+}
+
+void main()
+{
+    uint quads = (args.experts + 3) / 4;
+    FOR_MY(e, quads * 4)
+        counts[e] = 0;
+    pick_experts(gl_WorkGroupID.x, quads);
+    memoryBarrierBuffer();
+    barrier();
+    if (gl_LocalInvocationIndex == 0) {
+        finished = atomicAdd(Shared(args.finished).v[0], 1) + 1;
+        touched = tiles_used = 0;
+    }
+    barrier();
+    if (finished != gl_NumWorkGroups.x)
+        return;
+
+    memoryBarrierBuffer();
+    visit_picks(false);
+    barrier();
+    lay_out_tiles(quads);
+    visit_picks(true);
+    if (gl_LocalInvocationIndex == 0) {
+        Shared(args.finished).v[0] = 0;
+        atomicAdd(Shared(args.touched).v[0], touched);
+    }
+}

@@ -1,0 +1,38 @@
+/* What a physical device offers, of the things that this back end cares about. */
+#ifndef DG_GPU_SURVEY_H
+#define DG_GPU_SURVEY_H
+
+#include "gpu/gpu.h"
+#include "gpu/vulkan.h"
+
+struct dg_matrix_shape {
+    uint32_t m, n, k;
+};
+
+struct dg_survey {
+    VkPhysicalDevice physical;
+    struct dg_gpu_info info;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t heap; /* the largest device-local one */
+    uint32_t queue_family;
+    bool timestamps;
+    uint64_t max_allocation;
+    uint32_t max_threads;   /* in a workgroup; a multiple of 128 */
+    uint32_t compute_units; /* a guess where the driver does not say */
+
+    /* If `subgroup_control`, every pipeline runs with full subgroups of this size. */
+    uint32_t subgroup;
+    bool subgroup_control;
+
+    /* Cooperative matrices of f16 with f32 sums. */
+    struct dg_matrix_shape shape; /* for the staged method; zeros if none suits */
+    bool narrow_shape;            /* 16x8x16 in subgroups of 32, for the direct method */
+};
+
+int dg_instance_create(VkInstance *instance, struct dg_error *error);
+
+/* Returns how many devices there are. */
+uint32_t dg_survey_devices(struct dg_survey surveys[DG_MAX_GPUS], VkInstance instance);
+
+#endif

@@ -1,0 +1,87 @@
+#include "gpu/tuning.h"
+
+#include <string.h>
+
+#include "gpu/sizes.h"
+
+const uint32_t dg_size_limits[DG_SIZE_COUNT] = {64, 512, UINT32_MAX};
+
+/* teams, strips, columns, depth, light depth, fill */
+static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
+    {
+        [DG_ROLE_QKV] = {4, 1, 64, 2, 0, 2},
+        [DG_ROLE_OUTPUT] = {4, 1, 64, 2, 0, 1},
+        [DG_ROLE_DENSE_UP] = {4, 1, 16, 4, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 1, 32, 2, 0, 1},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 0, 1},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 2, 4, 0},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 2, 2, 0},
+        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 16, 4, 0, 1},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 0, 1},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 0, 1},
+    },
+    {
+        [DG_ROLE_QKV] = {8, 1, 64, 2, 0, 1},
+        [DG_ROLE_OUTPUT] = {8, 1, 64, 2, 0, 1},
+        [DG_ROLE_DENSE_UP] = {4, 1, 64, 2, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {8, 1, 64, 2, 0, 1},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 0, 1},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 64, 2, 4, 0},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 64, 2, 2, 0},
+        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 32, 4, 0, 1},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 0, 1},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 0, 1},
+    },
+    {
+        [DG_ROLE_QKV] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_OUTPUT] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_DENSE_UP] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 0, 1},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 64, 2, 4, 0},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 64, 2, 2, 0},
+        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 64, 2, 0, 1},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 0, 1},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 0, 1},
+    },
+};
+
+static struct dg_tile general_tile(const struct dg_survey *survey, enum dg_method method, enum dg_role role)
+{
+    bool attends = role == DG_ROLE_ATTENTION || role == DG_ROLE_WIDE_ATTENTION;
+    /* On a processor, small tiles and few kinds of them compile much sooner. */
+    if (survey->info.kind == DG_GPU_SOFTWARE)
+        return (struct dg_tile){4, 1, 16, 1, 0, 2};
+    if (method == DG_STAGED)
+        return (struct dg_tile){4, 1, attends ? 32 : 64, 1, 0, 2};
+    return (struct dg_tile){attends ? 8 : 4, 1, attends ? 16 : 32, 1, 0, 2};
+}
+
+void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_survey *survey, enum dg_method method)
+{
+    tuning->compute_units = survey->compute_units;
+    tuning->row_threads = survey->info.kind == DG_GPU_SOFTWARE ? 64 : survey->max_threads;
+    memcpy(tuning->tiles, direct_tiles, sizeof direct_tiles);
+    for (uint32_t size = 0; method != DG_DIRECT && size < DG_SIZE_COUNT; size++)
+        for (enum dg_role role = 0; role < DG_ROLE_COUNT; role++)
+            tuning->tiles[size][role] = general_tile(survey, method, role);
+}
+
+struct dg_tile dg_tile_for(const struct dg_tuning *tuning, enum dg_role role, uint32_t rows)
+{
+    uint32_t size = 0;
+    while (rows > dg_size_limits[size])
+        size++;
+    struct dg_tile tile = tuning->tiles[size][role];
+    if (role == DG_ROLE_EXPERT_DOWN)
+        tile.columns = tuning->tiles[size][DG_ROLE_EXPERT_UP].columns;
+    return tile;
+}
+
+uint32_t dg_parts_for(const struct dg_tuning *tuning, struct dg_tile tile, uint32_t workgroups, uint32_t most)
+{
+    return dg_max(dg_min(tile.fill * tuning->compute_units / workgroups, most), 1);
+}

@@ -1,0 +1,52 @@
+/* The size of each product's tiles, by method and by the size of the batch. */
+#ifndef DG_GPU_TUNING_H
+#define DG_GPU_TUNING_H
+
+#include "gpu/kernel.h"
+#include "gpu/survey.h"
+
+enum dg_role {
+    DG_ROLE_QKV,
+    DG_ROLE_OUTPUT,
+    DG_ROLE_DENSE_UP,
+    DG_ROLE_DENSE_DOWN,
+    DG_ROLE_ROUTER,
+    DG_ROLE_EXPERT_UP,
+    DG_ROLE_EXPERT_DOWN, /* its columns are always those of DG_ROLE_EXPERT_UP */
+    DG_ROLE_HEAD,
+    DG_ROLE_ATTENTION,
+    DG_ROLE_WIDE_ATTENTION, /* heads of 512 */
+    DG_ROLE_MIX,
+    DG_ROLE_COUNT,
+};
+
+enum {
+    DG_SIZE_COUNT = 3,
+    DG_MIN_COLUMNS = 8,
+    DG_MAX_COLUMNS = 128,
+    DG_MIN_BLOCK_ROWS = 64,
+    DG_MAX_BLOCK_ROWS = 512
+};
+
+/* The most rows of each size of batch. */
+extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
+
+struct dg_tile {
+    uint32_t teams, strips, columns, depth, light_depth; /* as in struct dg_constants */
+    uint32_t fill; /* split the depth until each compute unit has this many workgroups */
+};
+
+struct dg_tuning {
+    struct dg_tile tiles[DG_SIZE_COUNT][DG_ROLE_COUNT];
+    uint32_t compute_units;
+    uint32_t row_threads; /* the most for a kernel that has a workgroup to a row */
+};
+
+void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_survey *survey, enum dg_method method);
+struct dg_tile dg_tile_for(const struct dg_tuning *tuning, enum dg_role role, uint32_t rows);
+
+/* Into how many parts, from 1 to `most`, to split the depth of a product that has `workgroups` otherwise. */
+uint32_t dg_parts_for(const struct dg_tuning *tuning, struct dg_tile tile, uint32_t workgroups,
+                      uint32_t most);
+
+#endif

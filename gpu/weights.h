@@ -1,0 +1,52 @@
+/* The model's weights on the device.
+ *
+ * Products take f16 inputs. So that none overflows, whatever the text, each input has a bound that follows
+ * from the weights alone, and is stored times a power of two that brings that bound just inside f16's range.
+ */
+#ifndef DG_GPU_WEIGHTS_H
+#define DG_GPU_WEIGHTS_H
+
+#include "gpu/upload.h"
+
+/* The weights of a norm, already times `scale`. */
+struct dg_gain {
+    uint64_t address;
+    float scale;
+};
+
+struct dg_gpu_ffn {
+    struct dg_gain norm;
+    struct dg_packed gate_up, down;
+    float hidden_scale;
+};
+
+struct dg_gpu_layer {
+    struct dg_buffer buffer;
+    struct dg_gain attention_norm, query_norm, key_norm, router_norm;
+    uint64_t after_attention_gains, after_ffn_gains, rope_rates, expert_scales;
+    struct dg_packed projections[3]; /* query, key and value; neighbours of one type are joined */
+    uint32_t projection_count;
+    struct dg_packed output, router;
+    struct dg_gpu_ffn dense, experts;
+};
+
+struct dg_weights {
+    struct dg_buffer buffer;
+    struct dg_packed embedding, head;
+    struct dg_gain output_norm;
+    struct dg_gpu_ffn conditioning;
+    struct dg_gpu_layer *layers;
+    uint32_t layer_count;
+};
+
+uint64_t dg_weights_footprint(const struct dg_model *model);
+
+/* Fills in the types and shapes, which is enough to know the kernels, and notes those that loading needs.
+ * `weights` starts zeroed, and needs freeing even after a failure. */
+int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model,
+                        struct dg_pipelines *pipelines, struct dg_error *error);
+int dg_weights_load(struct dg_weights *weights, const struct dg_model *model, struct dg_pipelines *pipelines,
+                    dg_progress_fn *progress, void *user, struct dg_error *error);
+void dg_weights_free(struct dg_weights *weights, struct dg_device *device);
+
+#endif

@@ -1,0 +1,53 @@
+/* Everything on the device but the weights: KV pages, self-conditioning slots and a batch's intermediates. */
+#ifndef DG_GPU_WORKSPACE_H
+#define DG_GPU_WORKSPACE_H
+
+#include "gpu/device.h"
+
+/* The head takes this many rows at a time, which bounds the logits. */
+enum { DG_HEAD_ROWS = 256 };
+
+/* Device addresses. Sizes are for R rows; "parts" buffers hold `part_rows` rows over all their parts. */
+struct dg_workspace {
+    struct dg_buffer buffer;
+    struct dg_buffer *pages; /* [L] */
+    uint32_t layer_count;
+    uint32_t part_rows, logit_stride;
+    uint64_t projected_room;
+
+    uint64_t tables;       /* see batch.h */
+    uint64_t states;       /* half [slots][C][D] */
+    uint64_t canvas_pages; /* of one layer at a time */
+    uint64_t residual;     /* f32 [R][D] */
+    uint64_t normed;       /* half [3][R][D] */
+
+    /* While the layers run. */
+    uint64_t projected;                    /* f32 parts: queries, keys and values; then attention's output */
+    uint64_t queries, attended;            /* half [R][H][d] */
+    uint64_t partial, log_totals;          /* parts of `attended`, and f32 parts of [R][H] */
+    uint64_t dense_hidden, dense_output;   /* half [R][F], f32 parts of [R][D] */
+    uint64_t scores, picks, pick_weights;  /* f32 parts of [R][N], then [R][k] each */
+    uint64_t expert_tiles;                 /* see interface.h */
+    uint64_t expert_hidden, expert_output; /* half [R][k][X], f32 [R][k][D] */
+
+    /* While the head runs, in the same memory. */
+    uint64_t logits, peaks, distributions, flat_weights;
+    uint64_t mixed; /* f32 parts of [rows][D] */
+};
+
+uint64_t dg_workspace_footprint(const struct dg_model *model, const struct dg_capacity *capacity,
+                                uint64_t table_bytes);
+
+/* `workspace` starts zeroed, and needs freeing even after a failure. Describing it allocates nothing on the
+ * device. */
+int dg_workspace_describe(struct dg_workspace *workspace, const struct dg_model *model,
+                          const struct dg_capacity *capacity, struct dg_error *error);
+int dg_workspace_create(struct dg_workspace *workspace, struct dg_device *device,
+                        const struct dg_model *model, const struct dg_capacity *capacity,
+                        uint64_t table_bytes, struct dg_error *error);
+void dg_workspace_free(struct dg_workspace *workspace, struct dg_device *device);
+
+/* The most expert tiles of `columns` that a batch of `rows` can need. */
+uint32_t dg_expert_tile_limit(const struct dg_model *model, uint32_t rows, uint32_t columns);
+
+#endif
