@@ -170,7 +170,7 @@ static void close_gpu(struct dg_backend *backend)
     dg_workspace_free(&gpu->workspace, device);
     dg_weights_free(&gpu->weights, device);
     dg_pipelines_close(&gpu->pipelines);
-    dg_device_close(device);
+    dg_vulkan_close(device);
     free(gpu);
 }
 
@@ -182,7 +182,7 @@ struct dg_backend *dg_gpu_open(const struct dg_gpu_options *options, struct dg_e
         dg_error_set(error, DG_NO_MEMORY, "out of memory for the GPU back end");
         return NULL;
     }
-    if (dg_device_open(&gpu->device, options, error) ||
+    if (dg_vulkan_open(&gpu->device, options, error) ||
         dg_pipelines_open(&gpu->pipelines, &gpu->device, options->cache_folder, error) ||
         dg_method_choose(&gpu->pipelines, options, error)) {
         close_gpu(&gpu->backend);

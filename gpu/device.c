@@ -63,7 +63,7 @@ static int create_logical(struct dg_device *device, struct dg_error *error)
     return DG_VK(error, vkCreateDevice, device->survey.physical, &create, NULL, &device->handle);
 }
 
-int dg_device_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
+int dg_vulkan_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
 {
     if (dg_instance_create(&device->instance, error) || choose(device, options, error) ||
         create_logical(device, error))
@@ -75,7 +75,7 @@ int dg_device_open(struct dg_device *device, const struct dg_gpu_options *option
     return DG_VK(error, vkCreateCommandPool, device->handle, &pool, NULL, &device->commands);
 }
 
-void dg_device_close(struct dg_device *device)
+void dg_vulkan_close(struct dg_device *device)
 {
     if (device->handle) {
         vkDestroyCommandPool(device->handle, device->commands, NULL);

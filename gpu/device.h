@@ -15,8 +15,8 @@ struct dg_device {
 };
 
 /* `device` starts zeroed, and needs closing even after a failure. */
-int dg_device_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error);
-void dg_device_close(struct dg_device *device);
+int dg_vulkan_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error);
+void dg_vulkan_close(struct dg_device *device);
 
 enum dg_placement { DG_ON_DEVICE, DG_ON_HOST };
 
