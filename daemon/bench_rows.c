@@ -53,7 +53,7 @@ static void prime(struct dg_rig *rig, struct dg_tokens *prompt, uint32_t count)
 
 static size_t repeats(const struct dg_rig *rig)
 {
-    return rig->profiling ? 1 : REPEATS;
+    return rig->profiling || !rig->loaded.accelerated ? 1 : REPEATS;
 }
 
 static void measure_step(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])

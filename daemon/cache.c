@@ -16,9 +16,11 @@ enum worth {
 };
 
 /* Sliding room is taken from the page with the greatest age times this. */
-static const uint64_t AGEING[WORTH_COUNT] = {64, 8, 1};
+static const uint64_t AGEING[WORTH_COUNT] = {64, 4, 1};
 
-enum { WINDOWS_PER_WAYPOINT = 8 };
+/* Waypoints lie at fixed positions, so they are the same for every turn of a conversation. Each request
+ * renews the last few on its way, for an edit to fall back on when the points of earlier turns have gone. */
+enum { WINDOWS_PER_WAYPOINT = 4, RENEWED_WAYPOINTS = 2 };
 
 /* Its index is its number in the global pool. */
 struct page {
@@ -236,13 +238,17 @@ static bool serves_point(const struct dg_cache *cache, const struct dg_sequence 
     return false;
 }
 
+static bool serves_waypoint(const struct dg_cache *cache, uint32_t entry)
+{
+    return entry / dg_pages_for(cache->window) % WINDOWS_PER_WAYPOINT == WINDOWS_PER_WAYPOINT - 1;
+}
+
 static void release_sliding(struct dg_cache *cache, struct dg_sequence *sequence, uint32_t entry)
 {
     struct page *page = page_at(cache, sequence, entry);
-    uint32_t span = dg_pages_for(cache->window);
     if (serves_point(cache, sequence, entry))
         page->worth = LAST_POINT;
-    else if (page->worth == SPARE && entry / span % WINDOWS_PER_WAYPOINT == WINDOWS_PER_WAYPOINT - 1)
+    else if (page->worth == SPARE && serves_waypoint(cache, entry))
         page->worth = OLD_POINT;
     sequence->sliding_pages[entry] = DG_NO_PAGE;
     if (--page->sliding_users)
@@ -432,12 +438,14 @@ uint32_t dg_cache_exclusive(const struct dg_cache *cache, const struct dg_sequen
 /* Renews the sequence's own points, including those that it skipped over, and ages the others on its way. */
 static void renew_points(struct dg_cache *cache, const struct dg_sequence *sequence)
 {
-    for (uint32_t entry = 0; entry < sequence->position / DG_PAGE_TOKENS; entry++) {
+    uint32_t end = sequence->position / DG_PAGE_TOKENS;
+    uint32_t recent = RENEWED_WAYPOINTS * WINDOWS_PER_WAYPOINT * dg_pages_for(cache->window);
+    for (uint32_t entry = 0; entry < end; entry++) {
         struct page *page = page_at(cache, sequence, entry);
         if (!page->sliding_encoded || page->sliding_users)
             continue;
         bool own = serves_point(cache, sequence, entry);
-        if (own || page->worth == LAST_POINT) {
+        if (own || page->worth == LAST_POINT || (entry + recent >= end && serves_waypoint(cache, entry))) {
             unshelve_sliding(cache, page);
             shelve_sliding(cache, page, own ? LAST_POINT : OLD_POINT);
         }

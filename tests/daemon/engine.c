@@ -1,0 +1,256 @@
+/* The engine thread and generation, on a ledger that says and fails what each test tells it to. */
+#include "daemon/engine.h"
+
+#include <semaphore.h>
+#include <string.h>
+
+#include "daemon/device.h"
+#include "daemon/generation.h"
+#include "proto/frame.h"
+#include "proto/value.h"
+#include "tests/daemon/ledger.h"
+#include "tests/support/suite.h"
+
+enum { PROMPT_TOKENS = 40 };
+
+static struct dg_assets *assets;
+static struct dg_engine *engine;
+static struct dg_mailbox mailbox;
+static struct dg_link notes;
+
+/* Set while the engine rests. */
+static struct dg_tokens reply;
+static uint32_t empty_above_width;
+static enum dg_failure next_batch_failure, next_open_failure;
+static sem_t *open_gate;
+static int opened;
+
+static int32_t say(const struct dg_segment *segment, uint32_t row)
+{
+    uint32_t at = segment->start + row - PROMPT_TOKENS;
+    bool ended = at >= reply.count || segment->count > empty_above_width;
+    return ended ? dg_tokenizer_special(assets->tokenizer, DG_TOKEN_TURN_END) : reply.ids[at];
+}
+
+static int fail_once(enum dg_failure *failure, struct dg_error *error)
+{
+    enum dg_failure kind = *failure;
+    *failure = DG_OK;
+    return kind ? dg_fail(error, kind, "as the test asked") : 0;
+}
+
+static int before_batch(const struct dg_batch *batch, struct dg_error *error)
+{
+    (void)batch;
+    return fail_once(&next_batch_failure, error);
+}
+
+/* Takes the place of daemon/device.c in this program. */
+struct dg_backend *dg_device_open(const struct dg_settings *settings, struct dg_error *error)
+{
+    (void)settings;
+    if (open_gate)
+        sem_wait(open_gate);
+    if (fail_once(&next_open_failure, error))
+        return NULL;
+    struct ledger *ledger = ledger_open();
+    ledger->before = before_batch;
+    ledger->script = say;
+    opened++;
+    return &ledger->backend;
+}
+
+static struct dg_note *next_note(void)
+{
+    while (dg_list_empty(&notes))
+        dg_mailbox_collect(&mailbox, &notes, DG_FOREVER);
+    return dg_note_take(&notes);
+}
+
+static void start(const char *text)
+{
+    struct dg_error error;
+    assets = dg_assets_open(test_source_path("tests/data/tiny/tiny.gguf"), &error);
+    ck_assert_msg(assets, "%s", error.message);
+    ck_assert(!dg_tokenize(assets->tokenizer, (struct dg_string){text, strlen(text)}, true, &reply, &error));
+    empty_above_width = UINT32_MAX;
+    dg_list_init(&notes);
+    dg_mailbox_init(&mailbox, NULL, NULL);
+    engine = dg_engine_start(&(struct dg_settings){.context = 512}, assets, &mailbox, &error);
+    ck_assert_ptr_nonnull(engine);
+}
+
+static void stop(void)
+{
+    struct dg_fault fault;
+    dg_engine_stop(engine);
+    ck_assert_int_eq(next_note()->kind, DG_NOTE_STOPPED);
+    ck_assert_int_eq(dg_engine_join(engine, &fault), 0);
+    dg_mailbox_destroy(&mailbox);
+    dg_tokens_free(&reply);
+    dg_assets_release(assets);
+}
+
+static struct dg_job *submit(bool stream)
+{
+    static const int32_t PROMPT[PROMPT_TOKENS] = {2};
+    struct dg_error error;
+    struct dg_generation_params params = {.sampler = assets->sampler, .reply.max_tokens = 1000};
+    struct dg_job *job = dg_generation_create(assets, &params, &error);
+    ck_assert_ptr_nonnull(job);
+    job->stream = stream;
+    dg_tokens_add(&job->tokens, PROMPT, PROMPT_TOKENS);
+    dg_engine_submit(engine, job);
+    return job;
+}
+
+static void unpack(struct dg_frame *frame, struct dg_buffer *bytes)
+{
+    ck_assert_int_eq(dg_frame_next(frame, &(struct dg_scanner){0}, bytes), DG_SCAN_FRAME);
+}
+
+/* Returns the code, and fills `result` if that is none. The engine is at rest afterwards. */
+static enum dg_code generate(struct dg_frame *result)
+{
+    struct dg_job *job = submit(false);
+    ck_assert_ptr_eq(next_note(), &job->note);
+    enum dg_code code = job->fault.code;
+    if (!code && result) {
+        struct dg_buffer packed = {0};
+        job->ops->pack_result(job, &packed);
+        unpack(result, &packed);
+        dg_buffer_free(&packed);
+    }
+    job->ops->free(job);
+    struct dg_engine_status status;
+    for (dg_engine_status(engine, &status); status.busy; dg_engine_status(engine, &status))
+        dg_mailbox_collect(&mailbox, &notes, 1);
+    return code;
+}
+
+static uint64_t usage(const struct dg_frame *result, const char *key)
+{
+    uint64_t count = 0;
+    ck_assert(dg_value_uint(dg_map_get(dg_map_get(&result->root, "usage"), key), &count));
+    return count;
+}
+
+START_TEST(thought_text_and_calls_have_their_own_fields)
+{
+    struct dg_frame result;
+    start("<|channel>thought\nI should look it up, twice.<channel|>Looking."
+          "<|tool_call>call:find{what:<|\"|>a]b<|\"|>,how:[1,2.5,true,null]}<tool_call|>"
+          "<|tool_call>call:find{}<tool_call|><|tool_response>");
+    ck_assert_int_eq(generate(&result), DG_CODE_NONE);
+    ck_assert(dg_value_is(dg_map_get(&result.root, "finish"), "calls"));
+    ck_assert(dg_value_is(dg_map_get(&result.root, "thought"), "I should look it up, twice."));
+    ck_assert(dg_value_is(dg_map_get(&result.root, "text"), "Looking."));
+    ck_assert_uint_gt(usage(&result, "blocks"), 2);
+    const msgpack_object *first = dg_array_at(dg_map_get(&result.root, "calls"), 0);
+    const msgpack_object *second = dg_array_at(dg_map_get(&result.root, "calls"), 1);
+    const msgpack_object *arguments = dg_map_get(first, "arguments");
+    double real = 0;
+    ck_assert(dg_value_is(dg_map_get(first, "name"), "find") &&
+              dg_value_is(dg_map_get(arguments, "what"), "a]b"));
+    ck_assert(dg_value_double(dg_array_at(dg_map_get(arguments, "how"), 1), &real) && real == 2.5);
+    ck_assert(!msgpack_object_equal(*dg_map_get(first, "id"), *dg_map_get(second, "id")));
+    dg_frame_free(&result);
+    stop();
+}
+END_TEST
+
+START_TEST(an_empty_reply_is_retried_narrower_and_then_reported)
+{
+    struct dg_frame result;
+    start("Yes, and here is a good deal more.");
+    empty_above_width = assets->model->canvas / 4;
+    ck_assert_int_eq(generate(&result), DG_CODE_NONE);
+    const msgpack_object *text = dg_map_get(&result.root, "text");
+    ck_assert(text->via.str.size > 3 && !memcmp(text->via.str.ptr, "Yes", 3));
+    ck_assert_ptr_null(dg_array_at(dg_map_get(&result.root, "warnings"), 0));
+    dg_frame_free(&result);
+
+    empty_above_width = 0;
+    ck_assert_int_eq(generate(&result), DG_CODE_NONE);
+    ck_assert_uint_eq(usage(&result, "steps"), 3 * 2);
+    const msgpack_object *warning = dg_array_at(dg_map_get(&result.root, "warnings"), 0);
+    ck_assert(dg_value_is(dg_map_get(warning, "code"), "empty_reply"));
+    dg_frame_free(&result);
+    stop();
+}
+END_TEST
+
+START_TEST(the_next_request_works_after_a_failure)
+{
+    static const struct {
+        enum dg_failure failure;
+        enum dg_code code;
+        int opened;
+    } CASES[] = {{DG_NO_MEMORY, DG_CODE_OUT_OF_MEMORY, 1},
+                 {DG_INVALID, DG_CODE_INTERNAL, 1},
+                 {DG_DEVICE_LOST, DG_CODE_DEVICE_LOST, 2}};
+    struct dg_frame result;
+    start("Fine.");
+    ck_assert_int_eq(generate(NULL), DG_CODE_NONE);
+    next_batch_failure = CASES[_i].failure;
+    ck_assert_int_eq(generate(NULL), CASES[_i].code);
+    ck_assert_int_eq(generate(&result), DG_CODE_NONE);
+    ck_assert(dg_value_is(dg_map_get(&result.root, "text"), "Fine."));
+    ck_assert_uint_eq(usage(&result, "cached_tokens"), 0);
+    ck_assert_int_eq(opened, CASES[_i].opened);
+    dg_frame_free(&result);
+    stop();
+}
+END_TEST
+
+START_TEST(a_failed_load_after_an_unload_fails_only_those_waiting)
+{
+    static struct dg_command unload;
+    start("Fine.");
+    dg_engine_command(engine, &unload);
+    ck_assert_ptr_eq(next_note(), &unload.note);
+    next_open_failure = DG_NO_MEMORY;
+    ck_assert_int_eq(generate(NULL), DG_CODE_OUT_OF_MEMORY);
+    ck_assert_int_eq(generate(NULL), DG_CODE_NONE);
+    stop();
+}
+END_TEST
+
+START_TEST(a_request_that_waits_for_a_load_is_told_so)
+{
+    static struct dg_command unload;
+    static sem_t gate;
+    start("Fine.");
+    dg_engine_command(engine, &unload);
+    ck_assert_ptr_eq(next_note(), &unload.note);
+    sem_init(&gate, 0, 0);
+    open_gate = &gate;
+    struct dg_job *job = submit(true);
+
+    struct dg_note *note = next_note();
+    struct dg_frame event;
+    struct dg_engine_status status;
+    unpack(&event, &note->event);
+    ck_assert(dg_value_is(dg_map_get(&event.root, "stage"), "loading"));
+    dg_engine_status(engine, &status);
+    ck_assert_int_eq(status.state, DG_ENGINE_LOADING);
+    dg_frame_free(&event);
+
+    dg_engine_cancel(engine, job);
+    sem_post(&gate);
+    for (; note != &job->note; note = next_note())
+        dg_note_free(note);
+    ck_assert_str_eq(job->finish, "cancelled");
+    job->ops->free(job);
+    stop();
+}
+END_TEST
+
+TEST_SUITE(engine)
+{
+    tcase_add_test(tests, thought_text_and_calls_have_their_own_fields);
+    tcase_add_test(tests, an_empty_reply_is_retried_narrower_and_then_reported);
+    tcase_add_loop_test(tests, the_next_request_works_after_a_failure, 0, 3);
+    tcase_add_test(tests, a_failed_load_after_an_unload_fails_only_those_waiting);
+    tcase_add_test(tests, a_request_that_waits_for_a_load_is_told_so);
+}

@@ -1,0 +1,151 @@
+/* Random mixes of requests, branches, cancels and evictions in small pools, against uncached runs. */
+#include <math.h>
+#include <sys/param.h>
+
+#include "tests/backend/subjects.h"
+#include "tests/daemon/ledger.h"
+#include "tests/daemon/stage.h"
+#include "tests/support/random_model.h"
+#include "tests/support/rig.h"
+
+enum { LEDGER_RUNS = 300, LEDGER_PROBES = 60, MODEL_PROBES = 24, MODEL_CONTEXT = 256 };
+
+static uint32_t below(struct stage *stage, uint32_t bound)
+{
+    return test_random(&stage->seed) % bound;
+}
+
+/* A new text, a repeat, a continuation or a branch of an earlier one. */
+static struct probe *random_probe(struct stage *stage, struct probe **earlier, size_t count, uint32_t context)
+{
+    uint32_t width = 1 + below(stage, stage->model->canvas), blocks = 1 + below(stage, 3);
+    uint32_t most = context - blocks * width, length = 1 + below(stage, most), kept = 0;
+    const struct probe *parent =
+        count && below(stage, 5) ? earlier[count - 1 - below(stage, MIN(count, 4))] : NULL;
+    if (parent) {
+        uint32_t ends[] = {parent->job.prompt_tokens, parent->length, 1 + below(stage, parent->length)};
+        uint32_t end = ends[below(stage, 3)], added = below(stage, 2) * below(stage, 80);
+        kept = MIN(end, most);
+        length = MIN(kept + added, most);
+    }
+    struct probe *probe =
+        stage_probe(stage, stage_text(stage, parent ? parent->text : NULL, kept, length), length);
+    probe->job.width = width;
+    probe->job.priority = (enum dg_priority)below(stage, DG_PRIORITY_COUNT);
+    probe->job.user = below(stage, 8) == 0;
+    probe->job.client = below(stage, 4);
+    probe->job.branch = below(stage, length);
+    probe->blocks = blocks;
+    probe->steps = 1 + below(stage, 3);
+    probe->variant = below(stage, 2);
+    return probe;
+}
+
+static void run_mix(struct stage *stage, struct probe **probes, size_t count, uint32_t context)
+{
+    for (size_t i = 0; i < count; i++) {
+        probes[i] = stage_add(random_probe(stage, probes, i, context));
+        for (uint32_t batches = below(stage, 3) * below(stage, 6); batches; batches--)
+            stage_step(stage);
+        if (!below(stage, 6))
+            stage_cancel(probes[i - below(stage, MIN(i + 1, 3))]);
+    }
+    stage_drain(stage);
+    for (size_t i = 0; i < count; i++) {
+        const struct probe *probe = probes[i];
+        ck_assert(probe->ended &&
+                  (probe->block == probe->blocks || probe->job.cancelled || probe->job.fault.code));
+    }
+}
+
+static int fail_now_and_then(const struct dg_batch *batch, struct dg_error *error)
+{
+    static uint64_t seed = 1;
+    (void)batch;
+    return test_random(&seed) % 50 ? 0 : dg_fail(error, DG_NO_MEMORY, "out of memory");
+}
+
+START_TEST(every_step_sees_exactly_its_own_text)
+{
+    uint64_t seed = 7, evictions = 0, preemptions = 0, cached = 0;
+    for (int run = 0; run < LEDGER_RUNS; run++) {
+        struct dg_model model = *stage_real_shape();
+        model.window = 1 + test_random(&seed) % 130;
+        model.canvas = 1 + test_random(&seed) % 70;
+        struct dg_capacity capacity = {.output_rows = model.canvas * (1 + run % 3), .slots = 1 + run % 5};
+        capacity.batch_rows = model.canvas + DG_PAGE_TOKENS + test_random(&seed) % 200;
+        capacity.context = 220 + test_random(&seed) % 500;
+        capacity.global_pages = dg_pages_for(capacity.context) + run % 4 * 9;
+        struct stage stage;
+        struct probe *probes[LEDGER_PROBES];
+        stage_open(&stage, NULL, &model, capacity, run % 7 < 4 ? 0 : 10);
+        stage.seed = seed;
+        if (run % 10 == 9)
+            ((struct ledger *)stage.backend)->before = fail_now_and_then;
+        run_mix(&stage, probes, LEDGER_PROBES, capacity.context);
+        evictions += dg_scheduler_cache_usage(stage.scheduler).evictions;
+        preemptions += stage.totals.preemptions;
+        cached += stage.totals.cached_tokens;
+        stage_close(&stage);
+    }
+    ck_assert(evictions > LEDGER_RUNS && preemptions > LEDGER_RUNS && cached > LEDGER_RUNS * 1000);
+}
+END_TEST
+
+/* The probe's last step again: alone, in fresh pages, with all before it encoded in one piece. */
+static const float *uncached_logits(struct test_rig *rig, const struct probe *probe)
+{
+    uint32_t width = probe->job.width, start = probe->length - width;
+    const float *logits = NULL;
+    test_rig_reset(rig);
+    struct test_sequence sequence = test_sequence(rig);
+    test_encode(&sequence, probe->text, start, 0);
+    for (uint32_t step = 0; step < probe->steps; step++) {
+        probe_canvas(probe, start, step, probe->canvas);
+        logits = test_denoise(&sequence, probe->canvas, width, 1, step > 0);
+    }
+    return logits;
+}
+
+START_TEST(logits_agree_with_uncached_runs)
+{
+    const struct subject *subject = subject_of(_i);
+    struct dg_backend *backend = subject_open(subject);
+    if (!backend)
+        return;
+    struct test_arena arena = {0};
+    struct test_recipe recipe = test_recipe();
+    recipe.window = 40;
+    const struct dg_model *model = test_random_model(&arena, &recipe);
+    struct stage stage;
+    struct probe *probes[MODEL_PROBES];
+    struct dg_capacity capacity = {
+        .batch_rows = 96, .output_rows = 96, .context = MODEL_CONTEXT, .slots = 3, .global_pages = 12};
+    stage_open(&stage, backend, model, capacity, 0);
+    run_mix(&stage, probes, MODEL_PROBES, MODEL_CONTEXT);
+    ck_assert(stage.totals.cached_tokens && dg_scheduler_cache_usage(stage.scheduler).evictions);
+
+    struct test_rig rig;
+    test_rig_open(&rig, subject_open(subject), model, 1, MODEL_CONTEXT, MODEL_CONTEXT);
+    rig.exact_conditioning = true;
+    double worst = 0;
+    for (size_t i = 0; i < MODEL_PROBES; i++) {
+        if (probes[i]->block < probes[i]->blocks)
+            continue;
+        struct test_distance distance = test_distance(probes[i]->logits, uncached_logits(&rig, probes[i]),
+                                                      probes[i]->job.width, model->vocabulary);
+        worst = fmax(worst, subject->exact ? distance.whole : distance.median);
+    }
+    judge(subject, "cached and batched against fresh", subject->exact ? "rel_rms" : "median row", worst,
+          subject->exact ? 1e-5 : 2e-3);
+    test_rig_close(&rig);
+    stage_close(&stage);
+    test_arena_free(&arena);
+}
+END_TEST
+
+TEST_SUITE(mixes)
+{
+    tcase_add_test(tests, every_step_sees_exactly_its_own_text);
+    add_for_subjects(tests, logits_agree_with_uncached_runs, REFERENCE, 1);
+}
