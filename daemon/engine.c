@@ -172,7 +172,10 @@ static void reload(struct dg_engine *engine, struct dg_command *command)
     struct dg_settings old_settings = engine->settings;
     bool same_file = dg_assets_same_file(old_assets, command->assets);
     engine->settings = command->settings;
-    if (engine->backend && same_file && dg_settings_load_alike(&old_settings, &command->settings))
+    /* `auto` may have missed a GPU whose driver was not up yet. */
+    bool fell_back = old_settings.device == DG_DEVICE_AUTO && !engine->status.accelerated;
+    if (engine->backend && same_file && !fell_back &&
+        dg_settings_load_alike(&old_settings, &command->settings))
         return;
     unload(engine);
     struct dg_plan old_plan = engine->status.plan;

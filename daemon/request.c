@@ -63,16 +63,27 @@ static void discard_preparation(struct dg_request *request)
     request->assets = NULL;
 }
 
+/* A small number is one byte on the wire, and a whole object once unpacked. */
+static size_t unpacked_bytes(const msgpack_object *value)
+{
+    size_t bytes = sizeof *value;
+    for (uint32_t i = 0; value->type == MSGPACK_OBJECT_ARRAY && i < value->via.array.size; i++)
+        bytes += unpacked_bytes(&value->via.array.ptr[i]);
+    for (uint32_t i = 0; value->type == MSGPACK_OBJECT_MAP && i < value->via.map.size; i++)
+        bytes += unpacked_bytes(&value->via.map.ptr[i].key) + unpacked_bytes(&value->via.map.ptr[i].val);
+    return bytes;
+}
+
 static void add_load(struct dg_load *load, const struct dg_request *request)
 {
     load->requests++;
-    load->bytes += request->frame.size;
+    load->bytes += request->bytes;
 }
 
 static void remove_load(struct dg_load *load, const struct dg_request *request)
 {
     load->requests--;
-    load->bytes -= request->frame.size;
+    load->bytes -= request->bytes;
 }
 
 static void finish(struct dg_request *request)
@@ -235,6 +246,7 @@ void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_f
     request->connection = connection;
     request->id = id;
     request->started_ms = dg_now_ms();
+    request->bytes = frame->size + unpacked_bytes(&frame->root);
     request->frame = *frame;
     *frame = (struct dg_frame){0};
     dg_list_append(&connection->requests, &request->link);

@@ -13,6 +13,7 @@ struct dg_request {
     uint64_t id;
     const struct dg_method *method;
     struct dg_frame frame;
+    size_t bytes; /* what the frame takes in memory */
     bool stream, cancelled;
     bool on_pool, in_engine;
     bool too_slow;

@@ -7,6 +7,7 @@ import math
 import random
 
 import pytest
+
 from harness import SOURCE, TINY_MODEL, wait_until
 from protocol import RemoteError, joined, user
 

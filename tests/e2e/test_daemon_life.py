@@ -7,6 +7,7 @@ import stat
 import subprocess
 
 import pytest
+
 from harness import BUILD, SOURCE, TINY_MODEL, private_environment, wait_until
 from protocol import TIMEOUT, RemoteError
 
@@ -107,6 +108,34 @@ def test_status_shows_clients_and_their_requests(start_daemon):
     assert (owner["name"], owner["pid"], owner["requests"]) == ("editor", os.getpid(), 1)
     assert (listed["stage"], listed["priority"], listed["prompt_tokens"]) == ("generating", "background", 9)
     assert (status["state"], status["tier"], status["requests"]) == ("ready", "reference", 1)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_users_are_kept_apart(start_daemon):
+    daemon = start_daemon()
+
+    def connect_as_nobody():
+        os.seteuid(65534)
+        try:
+            return daemon.connect()
+        finally:
+            os.seteuid(0)
+
+    daemon.folder.chmod(0o755)
+    with pytest.raises(PermissionError):
+        connect_as_nobody()
+    daemon.socket.chmod(0o666)
+    owner, guest = daemon.connect(), connect_as_nobody()
+    owner.call("generate", **QUICK)
+    assert guest.call("generate", **QUICK)["usage"]["cached_tokens"] == 0
+    assert guest.call("generate", **QUICK)["usage"]["cached_tokens"] > 0
+    owner.next_event(owner.send("generate", prompt="x", ignore_end=True, stream=True))
+    status = guest.call("status")
+    assert (status["requests"], status["request_list"]) == (1, [])
+    assert [entry["uid"] for entry in status["client_list"]] == [65534]
+    for method in ("unload", "reload"):
+        with pytest.raises(RemoteError, match="own user"):
+            guest.call(method)
 
 
 def test_unload_waits_its_turn_and_the_next_request_reloads(start_daemon):

@@ -7,6 +7,7 @@ import socket
 
 import msgpack
 import pytest
+
 from harness import wait_until
 from protocol import RemoteError, joined, user
 
