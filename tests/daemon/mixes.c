@@ -18,7 +18,10 @@ static uint32_t below(struct stage *stage, uint32_t bound)
 /* A new text, a repeat, a continuation or a branch of an earlier one. */
 static struct probe *random_probe(struct stage *stage, struct probe **earlier, size_t count, uint32_t context)
 {
-    uint32_t width = 1 + below(stage, stage->model->canvas), blocks = 1 + below(stage, 3);
+    /* Logits are judged by their median row, which takes a fair number of rows. */
+    uint32_t canvas = stage->model->canvas,
+             width = canvas - below(stage, stage->on_ledger ? canvas : canvas / 2);
+    uint32_t blocks = 1 + below(stage, 3);
     uint32_t most = context - blocks * width, length = 1 + below(stage, most), kept = 0;
     const struct probe *parent =
         count && below(stage, 5) ? earlier[count - 1 - below(stage, MIN(count, 4))] : NULL;
