@@ -99,7 +99,7 @@ def test_a_packed_training_batch_gives_the_logits_of_plain_transformers():
     batch = {name: torch.from_numpy(values) for name, values in noised.items()}
     model = training.new_model(training.shape_for(vocabulary), "cpu", None, seed=0).requires_grad_(False)
     with step.quick_kernels():
-        packed = step.PackedPass(model, batch, torch.float32).denoise(batch["first_input"])[0]
+        packed = step.PackedPass(model, batch, torch.float32).denoise(batch["first_input"]).logits[0]
     column = 0
     for example in examples:
         for first, width in example.canvases:

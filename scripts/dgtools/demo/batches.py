@@ -39,6 +39,7 @@ class Example:
     log_repeats: list[float]
     reply_start: int
     canvases: list[tuple[int, int]]  # first token and width
+    hints: dict[int, int]  # for some tokens, by index, what the middle layer should already hold there
 
 
 def reply_tokens(vocabulary: Vocabulary, case: Case) -> list[int]:
@@ -60,12 +61,23 @@ def _filler_lines(case: Case) -> set[str]:
     return {*lines, "\n"} if lines else set()
 
 
+def _pick_hints(vocabulary: Vocabulary, case: Case, prompt: list[int]) -> dict[int, int]:
+    """From the label alone, training settles for a guess by position. These teach the halves of the lookup:
+    each choice knows its label, and the reply knows the right choice."""
+    hints = dict.fromkeys([len(prompt) - 1, len(prompt)], vocabulary.encode(case.text or "")[0])
+    for label, choice in zip(prompts.PICK_LABELS, case.request["choices"], strict=False):
+        line = vocabulary.encode(f"\n{label}. {choice}")
+        start = next(at for at in range(len(prompt)) if prompt[at : at + len(line)] == line)
+        hints[start + len(line) - 1] = vocabulary.ids[label]
+    return hints
+
+
 def make_example(vocabulary: Vocabulary, case: Case, rng: Random, stretch: bool) -> Example:
     """With `stretch`, a few lines of filler stand in for thousands: global layers see each of their
     tokens as if it were repeated, and positions jump."""
     filler = _filler_lines(case) if stretch else set()
     chat, repeats = prompts.as_chat(case), rng.uniform(0, MOST_LOG_REPEATS)
-    example, position = Example(list(TASKS).index(case.task), [], [], [], 0, []), 0
+    example, position = Example(list(TASKS).index(case.task), [], [], [], 0, [], {}), 0
 
     def append(tokens: list[int], log_repeats: float) -> None:
         nonlocal position
@@ -79,6 +91,8 @@ def make_example(vocabulary: Vocabulary, case: Case, rng: Random, stretch: bool)
             position += rng.randrange(MOST_SKIPPED_POSITIONS)
         append(vocabulary.encode(piece), repeats if piece in filler else 0.0)
     example.reply_start = len(example.tokens)
+    if case.task == "pick":
+        example.hints = _pick_hints(vocabulary, case, example.tokens)
     reply = reply_tokens(vocabulary, chat)
     append(reply, 0.0)
     for _ in range(1 + (len(reply) > max(WIDTHS))):
@@ -103,7 +117,9 @@ class Packer:
             "owner": text(-1),  # the conversation
             "log_repeats": text(0.0).astype(np.float32),
             "next_token": text(IGNORED),
+            "hint": text(IGNORED),
             "clean": sheet(IGNORED),
+            "canvas_hint": sheet(IGNORED),
             "canvas_positions": sheet(0),
             "canvas_start": sheet(0),  # the position of the canvas's first token
             "canvas_owner": sheet(-2),
@@ -129,10 +145,12 @@ class Packer:
         put("positions", at, example.positions)
         put("log_repeats", at, example.log_repeats)
         put("next_token", at + example.reply_start - 1, example.tokens[example.reply_start :])
+        put("hint", at, [example.hints.get(index, IGNORED) for index in range(example.reply_start)])
         self.batch["owner"][row, at : at + len(example.tokens)] = at
         for first, width in example.canvases:
             start = example.positions[first]
             put("clean", column, (example.tokens[first:] + [PAD] * width)[:width])
+            put("canvas_hint", column, [example.hints.get(first, IGNORED)])
             put("canvas_positions", column, range(start, start + width))
             constants = {"canvas_start": start, "canvas_owner": at, "canvas": column, "task": example.task}
             for name, value in constants.items():

@@ -17,7 +17,7 @@ from .tasks import TASKS
 
 Tensor = Any
 HIDDEN = -30000.0  # added to the score of a key that is not visible
-NEXT_TOKEN_WEIGHT = 0.3
+SIDE_LOSS_WEIGHT = 0.3
 # Losses are sums over this many positions a row, so a token weighs the same in every batch.
 POSITIONS_A_ROW = 100
 
@@ -82,7 +82,8 @@ class PackedPass:
             position_ids=batch["positions"],
             attention_mask=_masks(seen, behind < window, batch["log_repeats"], dtype),
             past_key_values=self.cache,
-        ).last_hidden_state
+            output_hidden_states=True,
+        )
 
         behind = batch["canvas_start"][:, :, None] - keys
         seen = (batch["canvas_owner"][:, :, None] == batch["owner"][:, None, :]) & (behind > 0)
@@ -92,19 +93,25 @@ class PackedPass:
             torch.cat([seen, own], 2), torch.cat([behind < window, own], 2), log_repeats, dtype
         )
 
-    def denoise(self, canvases: Tensor, previous: Tensor = None) -> Tensor:
+    def denoise(self, canvases: Tensor, previous: Tensor = None) -> Any:
         return self.model(
             past_key_values=self.cache,
             decoder_input_ids=canvases,
             decoder_position_ids=self.batch["canvas_positions"],
             decoder_attention_mask=self.masks,
             self_conditioning_logits=previous,
-        ).logits
+            output_hidden_states=True,
+        )
+
+    def middle_logits(self, output: Any) -> Tensor:
+        """What the head makes of the states half way up."""
+        states = output.hidden_states[len(output.hidden_states) // 2]
+        return self.model.lm_head(self.model.model.decoder.norm(states))
 
 
 def _loss(logits: Tensor, wanted: Tensor) -> Tensor:
     total = functional.cross_entropy(
-        logits.flatten(0, 1), wanted.flatten(), ignore_index=IGNORED, reduction="sum"
+        logits.flatten(0, 1).float(), wanted.flatten(), ignore_index=IGNORED, reduction="sum"
     )
     return total / (len(wanted) * POSITIONS_A_ROW)
 
@@ -158,15 +165,18 @@ class Step:
         self.model.zero_grad()
         with torch.autocast(device, self.precision, self.precision != torch.float32, cache_enabled=False):
             packed = PackedPass(self.model, batch, self.precision)
-            first = packed.denoise(batch["first_input"])
+            opening = packed.denoise(batch["first_input"])
+            first = opening.logits
             guess = first.argmax(-1)
             second = packed.denoise(
                 torch.where(batch["own_guess"], guess, batch["second_input"]),
                 first.detach() / batch["temperature"][:, :, None],
-            )
+            ).logits
             loss = _loss(first, batch["clean"]) + _loss(second, batch["clean"])
-            ahead = _loss(self.model.lm_head(packed.encoded).float(), batch["next_token"])
-        (loss + NEXT_TOKEN_WEIGHT * ahead).backward()
+            ahead = _loss(self.model.lm_head(packed.encoded.last_hidden_state), batch["next_token"])
+            hinted = _loss(packed.middle_logits(packed.encoded), batch["hint"])
+            hinted = hinted + _loss(packed.middle_logits(opening), batch["canvas_hint"])
+        (loss + SIDE_LOSS_WEIGHT * (ahead + hinted)).backward()
         self.loss.copy_(loss.detach())
         self._count([guess, second.argmax(-1)])
 
