@@ -13,10 +13,11 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("DG_BUILD_DIR", SOURCE / "build"))
-COMMAND = 'dgemma --seed 1 "Count from 7 to 45"'
+# At its usual temperature the toy is sure of a whole block after one step.
+COMMAND = 'dgemma --seed 1 --t-max 1.5 "Count from 7 to 45"'
 END = "[end]"
 DIM = "\x1b[2m"
-COLUMNS, SCREENS, TIMEOUT_SECONDS = 96, 5, 60
+COLUMNS, SCREENS, TIMEOUT_SECONDS = 90, 7, 60
 CELL_WIDTH, LINE_HEIGHT, MARGIN = 8.4, 19, 12
 
 
