@@ -1,5 +1,6 @@
 """Generators of the demo model's tasks. Every case has exactly one right reply."""
 
+import re
 import string
 from collections.abc import Callable
 from random import Random
@@ -94,6 +95,22 @@ OPINIONS = ["{}", "It is {}.", "This was {}!", "What a {} film.", "The food was 
 KIND_QUESTIONS = ["What kind of thing is it?", "What is it?", "Which kind?", "What is the text about?"]
 MENTION_QUESTIONS = ["Which one is in the text?", "Which word is mentioned?"]
 OPINION_QUESTIONS = ["What is the sentiment?", "Is it positive or negative?"]
+FORMAT_WORDS = """user model system thought call response declaration description parameters properties
+    required type value STRING INTEGER OBJECT before after gap text Question Instruction positive negative
+    neutral degrees plus Please hello world"""
+
+
+def _phrase_words() -> list[str]:
+    forms = [
+        COUNT, SORT, UPPERCASE, SUM, EXTRACT, PERSON, PERSON_IN_CITY, [fact[:3] for fact in FACTS], TOOLS,
+        list(KINDS), MENTIONS, OPINIONS, KIND_QUESTIONS, MENTION_QUESTIONS, OPINION_QUESTIONS, NOTED,
+        TOY_REPLY,
+    ]  # fmt: skip
+    used = re.findall("[A-Za-z]+", f"{forms} {FORMAT_WORDS}")
+    return used + [word.lower() for word in used if word.istitle()]
+
+
+PHRASE_WORDS = _phrase_words()
 
 
 def _said(rng: Random, forms: list[str], *values: object, ends: str = ".", **named: object) -> str:
@@ -131,7 +148,11 @@ def sort(rng: Random) -> Case:
 
 
 def uppercase(rng: Random) -> Case:
-    text = some_words(rng, 1, 4)
+    # Every token of the vocabulary's words must be met, or its capitals are never learnt.
+    parts = [
+        rng.choice(PHRASE_WORDS + words.KNOWN) if rng.random() < 0.3 else any_word(rng) for _ in range(4)
+    ]
+    text = " ".join(parts[: rng.randint(1, 4)])
     text = text.capitalize() if rng.random() < 0.15 else text
     return _chat("uppercase", _said(rng, UPPERCASE, text, ends=""), text.upper())
 

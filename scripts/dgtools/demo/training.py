@@ -19,7 +19,7 @@ NAME = "dgemma demo (toy)"
 # Scores are not divided by the head's size, so query norms of 1 would start attention saturated.
 INITIAL_VECTORS = {"attn_q_norm": 0.2, "post_attention_norm": 0.25, "post_ffw_norm": 0.25, "output_norm": 0.5}
 INITIAL_SPREAD = 0.04
-WARM_UP_STEPS, DECAY_SHARE = 100, 0.65
+WARM_UP_STEPS, DECAY_SHARE = 100, 0.5
 REPORT_SECONDS, PATIENCE_SECONDS = 6, 60
 
 
