@@ -1,5 +1,6 @@
 #include "daemon/request.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "daemon/log.h"
@@ -29,6 +30,7 @@ static void send_done(struct dg_request *request)
         dg_pack_string(&event, "error");
         dg_pack_error(&event, request->fault.code, request->fault.message);
     } else {
+        assert(request->job); /* every method that streams makes one */
         dg_pack_string_field(&event, "finish", request->job->finish);
     }
     dg_outlet_event(dg_connection_outlet(request->connection), &event);

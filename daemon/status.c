@@ -216,12 +216,13 @@ static void pack_client(struct dg_buffer *out, const struct dg_connection *conne
 static void pack_request(struct dg_buffer *out, const struct dg_request *request, double now)
 {
     const struct dg_job *job = request->job;
+    enum dg_stage stage = job->stage; /* as a subscript, GCC 12 does not load it atomically */
     dg_pack_map(out, 11);
     dg_pack_uint_field(out, "client", request->connection->number);
     dg_pack_uint_field(out, "id", request->id);
     dg_pack_string_field(out, "method", request->method->name);
     dg_pack_string_field(out, "priority", DG_PRIORITY_NAMES[job->priority]);
-    dg_pack_string_field(out, "stage", DG_STAGE_NAMES[job->stage]);
+    dg_pack_string_field(out, "stage", DG_STAGE_NAMES[stage]);
     dg_pack_uint_field(out, "prompt_tokens", job->prompt_tokens);
     dg_pack_uint_field(out, "prompt_done", job->prompt_done);
     dg_pack_uint_field(out, "cached_tokens", job->cached_tokens);

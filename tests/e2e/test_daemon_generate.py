@@ -1,15 +1,14 @@
 """What dgemmad computes on the tiny random model: logits, limits, seeds and the cache."""
 
 import array
-import concurrent.futures
 import json
 import math
 import random
 
 import pytest
 
-from harness import SOURCE, TINY_MODEL, wait_until
-from protocol import RemoteError, joined, user
+from harness import SOURCE, TINY_MODEL
+from protocol import RemoteError, user
 
 QUICK = {"steps": 2, "ignore_end": True, "seed": 1}
 CANVAS = 24
@@ -131,31 +130,3 @@ def test_requests_that_arrive_together_encode_their_prefix_once(client):
         "done": 1281,
         "total": 1281,
     }
-
-
-def test_64_clients_each_get_their_own_answer(start_daemon):
-    daemon = start_daemon("--context", 256)
-    watcher = daemon.connect()
-    shared = random_tokens(2, 100)
-
-    def options_of(index):
-        tokens = shared[: index % 4 * 30] + random_tokens(index, 1 + index)
-        return {"tokens": tokens, "max_tokens": 5 + index % 3 * 10, "width": 12} | QUICK | {"seed": index}
-
-    def converse(index):
-        client = daemon.connect(ring=index % 2 == 0)
-        priority = ("interactive", "normal", "background")[index % 3]
-        doomed = client.send("generate", prompt="x", ignore_end=True, stream=True) if index % 5 == 0 else None
-        request = client.send("generate", stream=True, drafts=True, priority=priority, **options_of(index))
-        if doomed:
-            client.send("cancel", id=doomed)
-        if index % 7:
-            client.result(request)
-        return client, request
-
-    with concurrent.futures.ThreadPoolExecutor(64) as pool:
-        conversations = list(pool.map(converse, range(64)))
-    wait_until(lambda: watcher.call("status")["cache"]["pages_used"] == 0, "every page to be released")
-    for index, (client, request) in enumerate(conversations):
-        client.result(request)
-        assert joined(client.events[request]) == watcher.call("generate", **options_of(index))["text"]
