@@ -1,15 +1,19 @@
 /* The engine thread and generation, on a ledger that says and fails what each test tells it to. */
 #include "daemon/engine.h"
 
+#include <jansson.h>
 #include <semaphore.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "daemon/bench.h"
+#include "daemon/bench_rig.h"
 #include "daemon/device.h"
 #include "daemon/generation.h"
 #include "proto/frame.h"
 #include "proto/value.h"
 #include "tests/daemon/ledger.h"
-#include "tests/support/suite.h"
+#include "tests/daemon/stage.h"
 
 enum { PROMPT_TOKENS = 40 };
 
@@ -67,11 +71,17 @@ static struct dg_note *next_note(void)
     return dg_note_take(&notes);
 }
 
-static void start(const char *text)
+static void open_assets(void)
 {
     struct dg_error error;
     assets = dg_assets_open(test_source_path("tests/data/tiny/tiny.gguf"), &error);
     ck_assert_msg(assets, "%s", error.message);
+}
+
+static void start(const char *text)
+{
+    struct dg_error error;
+    open_assets();
     ck_assert(!dg_tokenize(assets->tokenizer, (struct dg_string){text, strlen(text)}, true, &reply, &error));
     empty_above_width = UINT32_MAX;
     dg_list_init(&notes);
@@ -246,8 +256,54 @@ START_TEST(a_request_that_waits_for_a_load_is_told_so)
 }
 END_TEST
 
+/* The benchmark's JSON for the real model's sizes. */
+static json_t *bench(const char *rows, struct dg_settings settings)
+{
+    struct dg_error error;
+    struct dg_bench_options options = {.json = true};
+    struct dg_model model = *stage_real_shape();
+    model.name = model.architecture = "ledger";
+    model.vocabulary = assets->model->vocabulary;
+    struct dg_assets enlarged = *assets;
+    enlarged.model = &model;
+    enlarged.sampler.width = model.canvas;
+
+    FILE *output = tmpfile();
+    int usual_output = dup(STDOUT_FILENO);
+    fflush(stdout);
+    ck_assert(output && dup2(fileno(output), STDOUT_FILENO) >= 0);
+    ck_assert(!dg_bench_select(&options, rows, &error) && !dg_bench_run(&options, &settings, &enlarged));
+    fflush(stdout);
+    dup2(usual_output, STDOUT_FILENO);
+    close(usual_output);
+    rewind(output);
+    json_t *figures = json_loadf(output, 0, NULL);
+    fclose(output);
+    return figures;
+}
+
+START_TEST(every_row_of_the_benchmark_runs)
+{
+    open_assets();
+    json_t *figures = bench("all", (struct dg_settings){.vram = (uint64_t)22 << 30, .context = 65536});
+    json_t *longest = bench("longest", (struct dg_settings){.vram = (uint64_t)23 << 30, .context = 262144});
+    ck_assert_ptr_null(json_object_get(figures, "longest_s"));
+    json_object_update(figures, longest);
+    for (const struct dg_bench_row *row = DG_BENCH_ROWS; row->name; row++)
+        for (int i = 0; i < DG_RIG_FIGURES && row->figures[i].key; i++)
+            ck_assert_msg(json_is_number(json_object_get(figures, row->figures[i].key)), "%s",
+                          row->figures[i].key);
+    ck_assert_double_ge(json_number_value(json_object_get(figures, "agent_cached_percent")), 95);
+    ck_assert_double_ge(json_number_value(json_object_get(figures, "editor_cached_percent")), 95);
+    json_decref(figures);
+    json_decref(longest);
+    dg_assets_release(assets);
+}
+END_TEST
+
 TEST_SUITE(engine)
 {
+    tcase_add_test(tests, every_row_of_the_benchmark_runs);
     tcase_add_test(tests, thought_text_and_calls_have_their_own_fields);
     tcase_add_test(tests, an_empty_reply_is_retried_narrower_and_then_reported);
     tcase_add_loop_test(tests, the_next_request_works_after_a_failure, 0, 3);
