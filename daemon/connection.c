@@ -133,19 +133,27 @@ static enum dg_code code_of_scan(enum dg_scan scan)
     return scan == DG_SCAN_MALFORMED ? DG_CODE_BAD_REQUEST : DG_CODE_TOO_LARGE;
 }
 
+/* A client that does not read is not listened to either. */
+static bool is_choked(const struct dg_connection *connection)
+{
+    return connection->outlet.unsent.size > DG_BACKLOG_BYTES;
+}
+
 static void take_frames(struct dg_connection *connection)
 {
     struct dg_server *server = connection->server;
     struct dg_frame frame;
-    enum dg_scan scan;
-    while ((scan = dg_frame_next(&frame, &connection->scanner, &connection->input)) == DG_SCAN_FRAME) {
+    enum dg_scan scan = DG_SCAN_FRAME;
+    while (!is_choked(connection) &&
+           (scan = dg_frame_next(&frame, &connection->scanner, &connection->input)) == DG_SCAN_FRAME) {
         take_message(connection, &frame);
         if (connection->closed)
             return;
     }
     server->unfinished_bytes += connection->input.size - connection->unfinished_bytes;
     connection->unfinished_bytes = connection->input.size;
-    if (scan != DG_SCAN_MORE)
+    connection->frames_wait = scan == DG_SCAN_FRAME;
+    if (scan != DG_SCAN_MORE && scan != DG_SCAN_FRAME)
         drop_for_frame(connection, code_of_scan(scan), dg_scan_message(scan));
     else if (server->unfinished_bytes > DG_MAX_UNFINISHED_BYTES && connection->input.size > SMALL_FRAME_BYTES)
         drop_for_frame(connection, DG_CODE_BUSY, "too many large frames are arriving at once");
@@ -178,7 +186,9 @@ static void serve(uv_poll_t *handle, int status, int events)
     }
     if (events & UV_WRITABLE)
         dg_connection_outlet(connection);
-    if (events & UV_READABLE)
+    if (connection->frames_wait)
+        take_frames(connection);
+    else if (events & UV_READABLE)
         receive(connection);
 }
 
@@ -199,9 +209,10 @@ static void flush(struct dg_connection *connection)
         drop(connection, "it does not read its ring");
         return;
     }
-    /* A client that does not read is not listened to either. */
-    int events =
-        (outlet->unsent.size ? UV_WRITABLE : 0) | (outlet->unsent.size <= DG_BACKLOG_BYTES ? UV_READABLE : 0);
+    /* Frames that wait are taken up on a later turn of the loop, when the socket is writable. */
+    int events = outlet->unsent.size || connection->frames_wait ? UV_WRITABLE : 0;
+    if (!is_choked(connection) && !connection->frames_wait)
+        events |= UV_READABLE;
     if (events != connection->polled_events && uv_poll_start(&connection->poll, events, serve))
         dg_connection_close(connection);
     connection->polled_events = events;

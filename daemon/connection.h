@@ -21,6 +21,7 @@ struct dg_connection {
 
     struct dg_buffer input;
     struct dg_scanner scanner;
+    bool frames_wait;        /* `input` may hold whole ones, left until the client reads its answers */
     size_t unfinished_bytes; /* its share of the server's */
     struct dg_outlet outlet;
 

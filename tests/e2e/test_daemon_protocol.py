@@ -4,6 +4,7 @@ import mmap
 import os
 import random
 import socket
+import threading
 
 import msgpack
 import pytest
@@ -242,3 +243,22 @@ def test_a_reader_that_falls_too_far_behind_is_told_so(daemon, client):
         slow.result(request)
     assert slow.events[request][-1]["error"]["code"] == "too_slow"
     assert slow.call("status")["state"] == "ready"
+
+
+def test_answers_do_not_pile_up_without_bound(daemon, client):
+    hello = client.call("hello")
+    limit = hello["limits"]["backlog_bytes"]
+    count = 3 * limit // 2 // len(msgpack.packb(hello))
+    flooder = daemon.connect()
+    flood = b"".join(msgpack.packb([0, request, "hello", []]) for request in range(count))
+    sender = threading.Thread(target=flooder.socket.sendall, args=[flood])
+    sender.start()
+
+    def backlog():
+        return max(entry["backlog_bytes"] for entry in client.call("status")["client_list"])
+
+    wait_until(lambda: backlog() > limit, "the answers to pile up")
+    assert backlog() < limit + 4096
+    flooder.result(count - 1)
+    sender.join()
+    assert len(flooder.responses) == count
