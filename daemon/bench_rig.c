@@ -5,6 +5,7 @@
 
 #include "daemon/generation.h"
 #include "daemon/log.h"
+#include "daemon/pick.h"
 #include "proto/frame.h"
 #include "proto/value.h"
 
@@ -111,11 +112,17 @@ void dg_rig_add_random(struct dg_rig *rig, struct dg_tokens *tokens, uint32_t co
         (void)dg_refuse_for_memory(&rig->fault);
 }
 
-void dg_rig_submit(struct dg_rig *rig, struct dg_trial *trial)
+static struct dg_job *create_job(const struct dg_rig *rig, const struct dg_trial *trial, uint64_t seed,
+                                 struct dg_error *error)
 {
+    if (trial->choices) {
+        dg_error_set(error, DG_NO_MEMORY, "no memory for a pick");
+        return dg_pick_create(
+            rig->assets, &(struct dg_pick_params){.choice_count = trial->choices, .width = trial->width});
+    }
     struct dg_generation_params params = {.sampler = rig->assets->sampler, .drafts = true};
     struct dg_sampler_params *sampler = &params.sampler;
-    sampler->seed = ++rig->texts;
+    sampler->seed = seed;
     sampler->steps = sampler->min_steps = trial->steps;
     if (trial->width)
         sampler->width = trial->width;
@@ -123,11 +130,15 @@ void dg_rig_submit(struct dg_rig *rig, struct dg_trial *trial)
         sampler->t_max = sampler->t_min = trial->temperature;
     params.reply = (struct dg_reply_options){
         .raw = true, .ignore_end = true, .max_tokens = trial->tokens ? trial->tokens : sampler->width};
+    return dg_generation_create(rig->assets, &params, error);
+}
+
+void dg_rig_submit(struct dg_rig *rig, struct dg_trial *trial)
+{
     if (rig->fault.code)
         return;
-
     struct dg_error error;
-    struct dg_job *job = dg_generation_create(rig->assets, &params, &error);
+    struct dg_job *job = create_job(rig, trial, ++rig->texts, &error);
     if (!job) {
         dg_fault_from_error(&rig->fault, &error);
         return;
@@ -140,9 +151,9 @@ void dg_rig_submit(struct dg_rig *rig, struct dg_trial *trial)
         return;
     }
     job->note.owner = trial;
-    job->client = sampler->seed;
+    job->client = trial->choices ? 0 : rig->texts;
     job->priority = trial->priority;
-    job->stream = true;
+    job->stream = !trial->choices;
     trial->job = job;
     dg_engine_submit(rig->engine, job);
 }

@@ -32,6 +32,7 @@ struct dg_trial {
     uint32_t tokens;   /* to generate; 0 for one block */
     uint32_t width;    /* 0 for the model's canvas */
     float temperature; /* 0 for the model's schedule */
+    uint32_t choices;  /* if not 0, the request is a pick among so many */
     enum dg_priority priority;
     struct dg_tokens *reply; /* if not NULL, gets the reply's tokens */
 

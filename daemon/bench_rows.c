@@ -3,6 +3,8 @@
 #include <sys/param.h>
 
 #include "daemon/bench_rig.h"
+#include "daemon/log.h"
+#include "daemon/pick.h"
 
 enum {
     STEPS = 16,
@@ -14,6 +16,12 @@ enum {
     INTERACTIVE_TOKENS = 512,
     LONGEST_PAUSE_MS = 60,
     FLAT_TEMPERATURE = 100, /* the logits are capped at 30 */
+
+    PICK_CHOICES = 4,
+    PICK_QUESTION_TOKENS = 128,
+    PICKS_IN_FLIGHT = 128,
+    PICKS = 1024,
+    PROCESSOR_PICKS = 8,
 
     AGENT_TURNS = 50,
     AGENT_SYSTEM_TOKENS = 6000,
@@ -143,6 +151,50 @@ static void measure_cached(struct dg_rig *rig, const struct dg_bench_row *row, d
     dg_tokens_free(&prompt);
 }
 
+/* Gives the primed prompt a new end, and submits a pick on it. */
+static void submit_pick(struct dg_rig *rig, const struct dg_bench_row *row, struct dg_tokens *prompt,
+                        struct dg_trial *trial)
+{
+    prompt->count = MIN(prompt->count, row->prompt_tokens - NEW_TURN_TOKENS);
+    dg_rig_add_random(rig, prompt, NEW_TURN_TOKENS);
+    *trial = trial_on(prompt, 1);
+    trial->choices = PICK_CHOICES;
+    trial->width = row->width;
+    dg_rig_submit(rig, trial);
+}
+
+static void measure_pick(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    struct dg_tokens prompt = {0};
+    double times[FIRST_DRAFT_REPEATS];
+    prime(rig, &prompt, row->prompt_tokens - NEW_TURN_TOKENS);
+    for (size_t i = 0; i < FIRST_DRAFT_REPEATS; i++) {
+        struct dg_trial trial;
+        submit_pick(rig, row, &prompt, &trial);
+        dg_rig_wait(rig, &trial);
+        times[i] = trial.finished_ms - trial.submitted_ms;
+    }
+    values[0] = percentile(times, FIRST_DRAFT_REPEATS, 50);
+    dg_tokens_free(&prompt);
+}
+
+/* As `dgemma pick --lines` does it: the oldest is waited for, and another takes its place. */
+static void measure_picks(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    struct dg_tokens prompt = {0};
+    struct dg_trial trials[PICKS_IN_FLIGHT] = {{0}};
+    size_t count = rig->loaded.accelerated ? PICKS : PROCESSOR_PICKS;
+    prime(rig, &prompt, row->prompt_tokens - NEW_TURN_TOKENS);
+    double started_ms = dg_now_ms();
+    for (size_t i = 0; i < count + PICKS_IN_FLIGHT; i++) {
+        dg_rig_wait(rig, &trials[i % PICKS_IN_FLIGHT]);
+        if (i < count)
+            submit_pick(rig, row, &prompt, &trials[i % PICKS_IN_FLIGHT]);
+    }
+    values[0] = (double)count * 1e3 / (dg_now_ms() - started_ms);
+    dg_tokens_free(&prompt);
+}
+
 static double first_interactive_draft(struct dg_rig *rig)
 {
     struct dg_tokens prompt = {0};
@@ -258,6 +310,10 @@ const struct dg_bench_row DG_BENCH_ROWS[] = {
                  {"together_speedup", "that over the rate of one"}}},
     {"cached", measure_cached, .prompt_tokens = 8192 + NEW_TURN_TOKENS,
      .figures = {{"cached_first_draft_ms", "first draft after 8,192 cached and 64 new tokens"}}},
+    {"pick", measure_pick, .prompt_tokens = 1024 + NEW_TURN_TOKENS, .width = DG_PICK_WIDTH,
+     .figures = {{"pick_ms", "a pick on 1,024 cached tokens, with a question of 64 new ones"}}},
+    {"picks", measure_picks, .prompt_tokens = PICK_QUESTION_TOKENS + NEW_TURN_TOKENS, .width = DG_PICK_WIDTH,
+     .figures = {{"picks_s", "picks a second with the question cached and 64 new tokens each"}}},
     {"longest", measure_longest, .prompt_tokens = 262144 - 256, .slow = true,
      .figures = {{"longest_s", "a request that fills 262,144 positions"}, {"step_ms_262k", "a step there"}}},
     {"interactive", measure_interactive, .prompt_tokens = 32768, .slow = true,

@@ -205,7 +205,7 @@ static void run_command(struct dg_engine *engine, struct dg_command *command)
 
 static void admit(struct dg_engine *engine, struct dg_job *job)
 {
-    job->stale = job->assets != engine->assets;
+    job->stale = job->assets != engine->assets || job->assumed_context > engine->status.plan.capacity.context;
     if (job->stale || dg_job_check_context(job, engine->status.plan.capacity.context, &job->fault))
         dg_list_append(&engine->finished, &job->note.link);
     else

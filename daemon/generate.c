@@ -165,26 +165,33 @@ static int read_stops(struct dg_request *request, struct dg_string stops[DG_MAX_
     return 0;
 }
 
-static int make_job(struct dg_request *request, struct dg_prompt *prompt)
+int dg_method_read_generation(struct dg_request *request, struct dg_generation_params *params,
+                              struct dg_string stops[DG_MAX_STOPS])
 {
     const struct dg_option_value *options = request->options;
-    struct dg_string stops[DG_MAX_STOPS];
-    struct dg_generation_params params = {
+    *params = (struct dg_generation_params){
         .sampler = read_sampler(request),
-        .reply = {.raw = !options[DG_OPTION_MESSAGES].given,
-                  .in_thought = prompt->in_thought,
-                  .ignore_end = options[DG_OPTION_IGNORE_END].flag,
+        .reply = {.ignore_end = options[DG_OPTION_IGNORE_END].flag,
                   .max_tokens = request->assets->model->context,
                   .stops = stops},
         .drafts = options[DG_OPTION_DRAFTS].flag,
     };
     if (options[DG_OPTION_MAX_TOKENS].given)
-        params.reply.max_tokens = MIN(params.reply.max_tokens, options[DG_OPTION_MAX_TOKENS].count);
+        params->reply.max_tokens = MIN(params->reply.max_tokens, options[DG_OPTION_MAX_TOKENS].count);
     if (options[DG_OPTION_TEMPERATURE].given || options[DG_OPTION_TOP_K].given ||
         options[DG_OPTION_TOP_P].given)
-        params.warning = IGNORED_SAMPLING;
-    if (read_stops(request, stops, &params.reply.stop_count))
+        params->warning = IGNORED_SAMPLING;
+    return read_stops(request, stops, &params->reply.stop_count);
+}
+
+static int make_job(struct dg_request *request, struct dg_prompt *prompt)
+{
+    struct dg_string stops[DG_MAX_STOPS];
+    struct dg_generation_params params;
+    if (dg_method_read_generation(request, &params, stops))
         return -1;
+    params.reply.raw = !request->options[DG_OPTION_MESSAGES].given;
+    params.reply.in_thought = prompt->in_thought;
     struct dg_error error;
     struct dg_job *job = dg_generation_create(request->assets, &params, &error);
     if (!job)

@@ -14,7 +14,7 @@ enum {
     LEAST_RETRY_WIDTH = 4,
     RETRY_DRAWS = 1 << 30, /* added to a block's number, so that a retry draws afresh */
     DRAFT_BYTES_PER_ROW = 8,
-    OWN_WARNINGS = 2,
+    OWN_WARNINGS = 3,
 };
 
 static const struct dg_reply_warning UNSETTLED = {
@@ -24,12 +24,12 @@ struct generation {
     struct dg_job job;
     struct dg_sampler *sampler;
     struct dg_reply *reply;
-    bool drafts;
+    bool drafts, fills_gap;
     uint32_t room;    /* positions left in the context, from the open block on */
     uint32_t blocks;  /* finished */
     uint32_t retries; /* of the open block */
     bool unsettled;
-    struct dg_reply_warning given_warning;
+    struct dg_reply_warning given_warning, prompt_warning;
 
     /* The reply so far, unless it is streamed. */
     struct dg_buffer thought, text, packed_calls;
@@ -166,6 +166,8 @@ static void pack_warnings(const struct generation *generation, struct dg_buffer 
         warnings[count++] = UNSETTLED;
     if (generation->given_warning.code)
         warnings[count++] = generation->given_warning;
+    if (generation->prompt_warning.code)
+        warnings[count++] = generation->prompt_warning;
     dg_pack_string(out, "warnings");
     dg_pack_array(out, count);
     for (size_t i = 0; i < count; i++) {
@@ -244,6 +246,10 @@ static enum dg_turn absorb(struct dg_job *job)
     struct dg_error error;
     if (dg_sampler_advance(generation->sampler, &error))
         return fail(job, &error);
+    if (generation->fills_gap)
+        dg_sampler_settle_head(
+            generation->sampler,
+            (uint32_t)dg_reply_extent(generation->reply, generation->sampler->best, job->width));
     if (generation->drafts && job->stream && send_draft(generation, &error))
         return fail(job, &error);
     if (generation->sampler->state == DG_BLOCK_OPEN)
@@ -298,7 +304,9 @@ struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct
     *generation = (struct generation){
         .job = {.ops = &OPS, .assets = assets, .priority = DG_NORMAL, .width = params->sampler.width},
         .drafts = params->drafts,
+        .fills_gap = params->reply.gap != NULL,
         .given_warning = params->warning,
+        .prompt_warning = params->prompt_warning,
     };
     struct dg_reply_options options = params->reply;
     options.emit = take_part;

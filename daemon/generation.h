@@ -10,7 +10,8 @@ struct dg_generation_params {
     struct dg_sampler_params sampler;
     struct dg_reply_options reply; /* without `emit` and `user` */
     bool drafts;
-    struct dg_reply_warning warning; /* one to pass on with the result, if its code is not NULL */
+    struct dg_reply_warning warning;        /* one to pass on with the result, if its code is not NULL */
+    struct dg_reply_warning prompt_warning; /* another */
 };
 
 /* Returns a job that lacks only the submitter's fields, or NULL on failure. The assets outlive it. */

@@ -52,8 +52,9 @@ struct dg_job {
     bool stream;
     uint64_t id; /* for events */
     struct dg_tokens tokens;
-    uint32_t branch; /* a position at which other prompts are likely to part from this one, or 0 */
-    uint32_t width;  /* rows of the next step */
+    uint32_t branch;          /* a position at which other prompts are likely to part from this one, or 0 */
+    uint32_t width;           /* rows of the next step */
+    uint32_t assumed_context; /* what the prompt was cut to fit, or 0 */
 
     atomic_bool cancelled;
 
@@ -69,7 +70,7 @@ struct dg_job {
     _Atomic uint32_t prompt_done, cached_tokens, output_tokens, steps;
 
     /* The outcome. */
-    bool stale; /* the model was changed first: make the job again */
+    bool stale; /* the model was changed first, or the context has shrunk: make the job again */
     const char *finish;
     struct dg_fault fault;
 };

@@ -16,6 +16,12 @@
      DG_TAKES(TEMPERATURE) | DG_TAKES(TOP_K) | DG_TAKES(TOP_P))
 #define DELIVERY_OPTIONS (DG_TAKES(STREAM) | DG_TAKES(DRAFTS) | DG_TAKES(PRIORITY))
 #define GENERATE_OPTIONS (CHAT_OPTIONS | RAW_OPTIONS | LIMIT_OPTIONS | SAMPLER_OPTIONS | DELIVERY_OPTIONS)
+#define FILL_OPTIONS                                                                                  \
+    (DG_TAKES(BEFORE) | DG_TAKES(SUFFIX) | DG_TAKES(INSTRUCTION) | DG_TAKES(WINDOW) | LIMIT_OPTIONS | \
+     SAMPLER_OPTIONS | DELIVERY_OPTIONS)
+#define PICK_OPTIONS                                                                              \
+    (DG_TAKES(TEXT) | DG_TAKES(QUESTION) | DG_TAKES(CHOICES) | DG_TAKES(FIRST) | DG_TAKES(SEED) | \
+     DG_TAKES(WIDTH) | DG_TAKES(PRIORITY))
 #define READ_OPTIONS                                                                         \
     (DG_TAKES(TOKENS) | DG_TAKES(CANVAS) | DG_TAKES(TOP) | DG_TAKES(IDS) | DG_TAKES(AFTER) | \
      DG_TAKES(PRIORITY))
@@ -39,7 +45,7 @@ int dg_method_adopt_job(struct dg_request *request, struct dg_job *job, struct d
     return 0;
 }
 
-static int require(struct dg_request *request, enum dg_option option)
+int dg_method_require(struct dg_request *request, enum dg_option option)
 {
     if (request->options[option].given)
         return 0;
@@ -48,7 +54,7 @@ static int require(struct dg_request *request, enum dg_option option)
 
 static int cancel(struct dg_request *request)
 {
-    if (require(request, DG_OPTION_ID))
+    if (dg_method_require(request, DG_OPTION_ID))
         return -1;
     struct dg_request *target = dg_request_find(request->connection, request->options[DG_OPTION_ID].count);
     dg_pack_bool(&request->response, target && dg_request_cancel(target));
@@ -59,7 +65,7 @@ static int tokenize(struct dg_request *request)
 {
     struct dg_tokens tokens = {0};
     struct dg_error error;
-    int result = require(request, DG_OPTION_TEXT);
+    int result = dg_method_require(request, DG_OPTION_TEXT);
     if (!result && dg_tokenize(request->assets->tokenizer, request->options[DG_OPTION_TEXT].text,
                                request->options[DG_OPTION_SPECIAL].flag, &tokens, &error))
         result = dg_refuse_for(&request->fault, &error);
@@ -126,6 +132,8 @@ const struct dg_method DG_METHODS[] = {
     {"detokenize", detokenize, DG_TAKES(TOKENS), DG_BY_SIZE, false},
     {"render", dg_method_render, CHAT_OPTIONS | DG_TAKES(GENERATION_PROMPT), DG_BY_SIZE, false},
     {"read", dg_method_read, READ_OPTIONS, DG_BY_SIZE, false},
+    {"fill", dg_method_fill, FILL_OPTIONS, DG_BY_SIZE, false},
+    {"pick", dg_method_pick, PICK_OPTIONS, DG_BY_SIZE, false},
     {"unload", unload, 0, DG_BY_SIZE, true},
     {"reload", reload, 0, DG_ON_POOL, true},
     {0},

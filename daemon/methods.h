@@ -2,6 +2,7 @@
 #ifndef DG_DAEMON_METHODS_H
 #define DG_DAEMON_METHODS_H
 
+#include "daemon/generation.h"
 #include "daemon/request.h"
 
 /* status.c */
@@ -11,9 +12,19 @@ int dg_method_status(struct dg_request *request);
 /* generate.c */
 int dg_method_generate(struct dg_request *request);
 int dg_method_render(struct dg_request *request);
+/* Sets `params` from the limit, sampler and delivery options. It points into `stops`. */
+int dg_method_read_generation(struct dg_request *request, struct dg_generation_params *params,
+                              struct dg_string stops[DG_MAX_STOPS]);
+
+/* fill.c and pick.c */
+int dg_method_fill(struct dg_request *request);
+int dg_method_pick(struct dg_request *request);
 
 /* read.c */
 int dg_method_read(struct dg_request *request);
+
+/* Refuses a request that lacks the option. */
+int dg_method_require(struct dg_request *request, enum dg_option option);
 
 /* Refuses a model that has no canvas. */
 int dg_method_require_canvas(struct dg_request *request);

@@ -90,6 +90,11 @@ static void pack_result(const struct dg_job *job, struct dg_buffer *out)
 {
     const struct reading *reading = reading_of(job);
     uint32_t rows = complete(reading) ? reading->params.width : 0;
+    if (reading->params.pack) {
+        reading->params.pack(reading->params.pack_user, job, rows ? reading->candidates : NULL,
+                             reading->params.candidate_count, out);
+        return;
+    }
     dg_pack_map(out, 4);
     dg_pack_string_field(out, "finish", job->finish);
     dg_job_pack_accounts(job, 0, out);

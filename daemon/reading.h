@@ -5,6 +5,10 @@
 #include "daemon/assets.h"
 #include "daemon/job.h"
 
+/* Packs a whole result from the candidates of the first row, which are NULL if the job was cancelled. */
+typedef void dg_reading_pack_fn(const void *user, const struct dg_job *job,
+                                const struct dg_candidate *candidates, uint32_t count, struct dg_buffer *out);
+
 /* Copied. Each step conditions the next, and the last is the one that is read. */
 struct dg_reading_params {
     uint32_t width, steps;
@@ -12,6 +16,8 @@ struct dg_reading_params {
     const float *temperatures; /* [steps] */
     uint32_t candidate_count;  /* at most DG_MAX_TOP and V */
     const int32_t *chosen;     /* [candidate_count], or NULL for the likeliest */
+    dg_reading_pack_fn *pack;  /* NULL for the result of `read` */
+    const void *pack_user;
 };
 
 /* Returns a job that lacks only the submitter's fields, or NULL when memory runs out. */

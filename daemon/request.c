@@ -156,6 +156,9 @@ static void prepare(struct dg_request *request)
 {
     enum dg_venue venue = request->method->venue;
     request->assets = dg_assets_retain(request->server->assets);
+    request->user = request->connection->user;
+    if (request->method->options & DG_TAKES(WINDOW))
+        request->context = dg_server_context(request->server);
     dg_pack_response(&request->response, request->id);
     dg_pack_nil(&request->response);
     if (venue == DG_ON_POOL || (venue == DG_BY_SIZE && request->frame.size > QUICK_FRAME_BYTES)) {

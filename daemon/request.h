@@ -23,6 +23,7 @@ struct dg_request {
     /* What `prepare` may read. */
     struct dg_option_value options[DG_OPTION_COUNT];
     struct dg_assets *assets;
+    uint32_t user, context;
 
     /* It leaves one of these. */
     struct dg_buffer response; /* begun already: it adds the result */

@@ -148,10 +148,23 @@ static int serve(struct dg_server *server, struct dg_error *error)
     return started ? 0 : -1;
 }
 
+uint32_t dg_server_context(const struct dg_server *server)
+{
+    struct dg_engine_status engine = {0};
+    if (server->engine)
+        dg_engine_status(server->engine, &engine);
+    if (engine.plan.capacity.context)
+        return engine.plan.capacity.context;
+    return server->settings.context ? server->settings.context : server->assets->model->context;
+}
+
 int dg_server_run(const struct dg_flags *flags, const struct dg_settings *settings, struct dg_assets *assets)
 {
-    struct dg_server server = {
-        .flags = flags, .settings = *settings, .assets = assets, .started_ms = dg_now_ms()};
+    struct dg_server server = {.flags = flags,
+                               .settings = *settings,
+                               .assets = assets,
+                               .anchors = {.lock = PTHREAD_MUTEX_INITIALIZER},
+                               .started_ms = dg_now_ms()};
     struct dg_error error;
     dg_list_init(&server.connections);
     dg_list_init(&server.unflushed);

@@ -7,6 +7,7 @@
 
 #include "daemon/engine.h"
 #include "daemon/listener.h"
+#include "daemon/window.h"
 
 /* Requests that wait or run. */
 struct dg_load {
@@ -27,7 +28,8 @@ struct dg_server {
     const struct dg_flags *flags;
     struct dg_settings settings;
     struct dg_assets *assets;
-    struct dg_engine *engine; /* NULL once it has stopped */
+    struct dg_engine *engine;  /* NULL once it has stopped */
+    struct dg_anchors anchors; /* the pool uses them too */
     bool stopping;
     struct dg_fault failure; /* why the engine stopped by itself */
 
@@ -43,5 +45,8 @@ struct dg_server {
 /* Serves until SIGTERM or SIGINT, and takes over the reference to `assets`. Returns 0, or -1 after logging.
  */
 int dg_server_run(const struct dg_flags *flags, const struct dg_settings *settings, struct dg_assets *assets);
+
+/* Until the first plan is made, the most that it can give. */
+uint32_t dg_server_context(const struct dg_server *server);
 
 #endif

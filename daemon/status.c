@@ -34,14 +34,6 @@ static void pack_model_fields(struct dg_buffer *out, const struct dg_assets *ass
     dg_pack_string_field(out, "daemon_version", PACKAGE_VERSION);
 }
 
-/* Until the first plan is made, the most that it can give. */
-static uint32_t context_of(const struct dg_server *server, const struct dg_engine_status *engine)
-{
-    if (engine->plan.capacity.context)
-        return engine->plan.capacity.context;
-    return server->settings.context ? server->settings.context : server->assets->model->context;
-}
-
 /* hello */
 
 static void pack_methods(struct dg_buffer *out)
@@ -76,10 +68,8 @@ static void pack_figures(struct dg_buffer *out, const char *key, const struct fi
 
 static void pack_limits(struct dg_buffer *out, const struct dg_server *server)
 {
-    struct dg_engine_status engine;
-    dg_engine_status(server->engine, &engine);
     const struct figure limits[] = {
-        {"context", context_of(server, &engine)},
+        {"context", dg_server_context(server)},
         {"canvas", server->assets->model->canvas},
         {"frame_bytes", DG_FRAME_BYTES},
         {"frame_elements", DG_FRAME_ELEMENTS},
@@ -290,7 +280,7 @@ int dg_method_status(struct dg_request *request)
     pack_model_fields(out, request->assets);
     pack_foreign_field(out, "device", engine.device);
     dg_pack_string_field(out, "tier", engine.tier);
-    dg_pack_uint_field(out, "context", context_of(server, &engine));
+    dg_pack_uint_field(out, "context", dg_server_context(server));
     dg_pack_uint_field(out, "seats", engine.plan.capacity.slots);
     dg_pack_uint_field(out, "pid", (uint64_t)getpid());
     dg_pack_double_field(out, "uptime_s", (now - server->started_ms) / 1e3);

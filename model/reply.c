@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "model/call.h"
 #include "model/reader.h"
@@ -13,6 +14,7 @@ struct dg_reply {
     struct dg_reply_status status;
     struct dg_reader reader;
     struct dg_stops stops;
+    struct dg_gap gap; /* all zeros, which match nothing, without one */
     struct dg_arena stop_memory, draft_memory;
 
     /* What has been read of the current part and not yet emitted. */
@@ -52,6 +54,11 @@ static bool is_blank(struct dg_string text)
     return dg_utf8_trim_start(text).length == 0;
 }
 
+static struct dg_string shortened(struct dg_string text, size_t excess)
+{
+    return (struct dg_string){text.bytes, text.length - MIN(excess, text.length)};
+}
+
 static bool has_failed(const struct dg_reply *reply)
 {
     return reply->no_memory || reply->text.failed || reply->tokens.failed || reply->starts.failed;
@@ -76,13 +83,25 @@ int dg_reply_check_stops(const struct dg_string *stops, size_t count, struct dg_
     return 0;
 }
 
+static bool init_stops(struct dg_reply *reply, const struct dg_reply_options *options)
+{
+    struct dg_string stops[DG_MAX_STOPS + 1];
+    size_t count = 0;
+    for (; count < options->stop_count; count++)
+        stops[count] = options->stops[count];
+    if (options->gap)
+        reply->gap = *options->gap;
+    stops[count] = dg_gap_echo(&reply->gap);
+    return dg_stops_init(&reply->stops, stops, count + (stops[count].length > 0), &reply->stop_memory);
+}
+
 struct dg_reply *dg_reply_create(const struct dg_tokenizer *tokenizer, const struct dg_reply_options *options,
                                  struct dg_error *error)
 {
     if (dg_reply_check_stops(options->stops, options->stop_count, error))
         return NULL;
     struct dg_reply *reply = calloc(1, sizeof *reply);
-    if (!reply || !dg_stops_init(&reply->stops, options->stops, options->stop_count, &reply->stop_memory)) {
+    if (!reply || !init_stops(reply, options)) {
         dg_reply_free(reply);
         dg_error_set(error, DG_NO_MEMORY, "out of memory for the reply");
         return NULL;
@@ -156,7 +175,17 @@ static void release(struct dg_reply *reply, enum dg_reply_part part, size_t leng
         count++;
     emit(reply,
          (struct dg_reply_event){.part = part, .text = {reply->text.bytes, length}, .token_count = count});
+    if (part == DG_REPLY_TEXT && reply->options.gap)
+        dg_gap_pass(&reply->gap, (struct dg_string){reply->text.bytes, length});
     drop_held(reply, length, count);
+}
+
+/* Emits the first `length` held bytes as the last of the reply. */
+static void release_last(struct dg_reply *reply, enum dg_reply_part part, size_t length)
+{
+    if (part == DG_REPLY_TEXT)
+        length -= dg_gap_overlap(&reply->gap, (struct dg_string){dg_text_view(&reply->text).bytes, length});
+    release(reply, part, length);
 }
 
 /* Emits what no later token can change. Text that may start a stop string waits, in whole tokens. */
@@ -165,6 +194,12 @@ static void release_final(struct dg_reply *reply)
     if (reply->reader.part == DG_REPLY_CALL)
         return;
     size_t partial = dg_stops_partial(&reply->stops);
+    if (reply->reader.part == DG_REPLY_TEXT) { /* the reply may end before that string, or go on */
+        struct dg_string text = dg_text_view(&reply->text);
+        size_t before_stop = partial + dg_gap_undecided(&reply->gap, shortened(text, partial));
+        size_t at_end = dg_gap_undecided(&reply->gap, text);
+        partial = MAX(before_stop, at_end);
+    }
     size_t length = partial ? 0 : reply->text.length;
     for (size_t i = 0; partial && i < reply->starts.count; i++)
         if ((size_t)reply->starts.ids[i] + partial <= reply->text.length)
@@ -220,7 +255,7 @@ static bool meets_stop(struct dg_reply *reply, enum dg_reply_part part, size_t s
     size_t excess = dg_stops_find(&reply->stops, (struct dg_string){text.bytes + start, text.length - start});
     if (excess == 0)
         return false;
-    release(reply, part, text.length - excess);
+    release_last(reply, part, text.length - excess);
     reply->status.finish = natural_finish(reply);
     return true;
 }
@@ -263,14 +298,14 @@ static void finish_reply(struct dg_reply *reply, enum dg_reply_finish finish)
     if (part == DG_REPLY_CALL)
         end_call(reply, false, cut_off);
     else
-        release(reply, part, reply->text.length);
+        release_last(reply, part, reply->text.length);
 
     reply->status.finish = cut_off ? finish : natural_finish(reply);
     if (finish == DG_REPLY_CANCELLED)
         return;
     if (part == DG_REPLY_THOUGHT)
         warn(reply, cut_off ? &thought_cut : &thought_unclosed);
-    else if (!reply->answered && (!cut_off || reply->thought))
+    else if (!reply->answered && !reply->options.gap && (!cut_off || reply->thought))
         warn(reply, &empty_reply);
 }
 
@@ -317,7 +352,7 @@ bool dg_reply_would_be_empty(const struct dg_reply *reply, const int32_t *tokens
 {
     enum dg_reply_finish finish;
     count = measure_block(reply, tokens, count, &finish);
-    if (reply->status.tokens > 0 || finish != DG_REPLY_STOP)
+    if (reply->status.tokens > 0 || reply->options.gap || finish != DG_REPLY_STOP)
         return false;
     struct dg_reader reader = reply->reader;
     struct dg_text text = {0};
@@ -327,6 +362,28 @@ bool dg_reply_would_be_empty(const struct dg_reply *reply, const int32_t *tokens
     bool empty = reader.part != DG_REPLY_CALL && !text.failed && is_blank(dg_text_view(&text));
     dg_text_free(&text);
     return empty;
+}
+
+size_t dg_reply_extent(const struct dg_reply *reply, const int32_t *tokens, size_t count)
+{
+    enum dg_reply_finish finish;
+    count = measure_block(reply, tokens, count, &finish);
+    struct dg_reader reader = reply->reader;
+    struct dg_text text = {0};
+    struct dg_tokens ends = {0}; /* of each token in `text` */
+    if (reader.part == DG_REPLY_TEXT)
+        dg_text_add(&text, reply->text.bytes, reply->text.length);
+    while (ends.count < count && reader.part == DG_REPLY_TEXT && !ends.failed) {
+        dg_reader_read(&reader, tokens[ends.count], &text);
+        dg_tokens_add(&ends, &(int32_t){(int32_t)text.length}, 1);
+    }
+    size_t extent = finish == DG_REPLY_OPEN ? 0 : count + (finish == DG_REPLY_STOP);
+    size_t stop_end = dg_stops_peek(&reply->stops, dg_text_view(&text));
+    for (size_t i = ends.count; stop_end && i && (size_t)ends.ids[i - 1] >= stop_end; i--)
+        extent = i;
+    dg_text_free(&text);
+    dg_tokens_free(&ends);
+    return extent;
 }
 
 /* A draft in the making. */
@@ -345,6 +402,26 @@ static void add_piece(struct sketch *sketch, enum dg_reply_part part, bool settl
         sketch->pieces[part][sketch->counts[part]++] = (struct dg_draft_piece){text, settled};
     }
     dg_text_drop(&sketch->text, sketch->text.length);
+}
+
+/* Takes off what the reply would lose as a repetition, if it ended with this draft. */
+static void trim_to_gap(struct sketch *sketch, const struct dg_gap *gap)
+{
+    struct dg_draft_piece *pieces = sketch->pieces[DG_REPLY_TEXT];
+    size_t *count = &sketch->counts[DG_REPLY_TEXT];
+    for (size_t i = 0; i < *count; i++)
+        dg_text_add(&sketch->text, pieces[i].text.bytes, pieces[i].text.length);
+    struct dg_string text = dg_text_view(&sketch->text), echo = dg_gap_echo(gap);
+    const char *found = echo.length ? memmem(text.bytes, text.length, echo.bytes, echo.length) : NULL;
+    size_t excess = found ? text.length - (size_t)(found - text.bytes) : 0;
+    excess += dg_gap_overlap(gap, shortened(text, excess));
+    while (excess) {
+        struct dg_string *last = &pieces[*count - 1].text;
+        size_t cut = MIN(excess, last->length);
+        last->length -= cut;
+        excess -= cut;
+        *count -= last->length == 0;
+    }
 }
 
 int dg_reply_draft(struct dg_reply *reply, const int32_t *tokens, const bool *settled, size_t count,
@@ -375,6 +452,8 @@ int dg_reply_draft(struct dg_reply *reply, const int32_t *tokens, const bool *se
     if (finish != DG_REPLY_OPEN)
         dg_reader_flush(&reader, &sketch.text);
     add_piece(&sketch, reader.part, sure);
+    if (reply->options.gap)
+        trim_to_gap(&sketch, &reply->gap);
 
     *draft = (struct dg_draft){
         .thought = sketch.pieces[DG_REPLY_THOUGHT],

@@ -4,6 +4,7 @@
 #ifndef DG_MODEL_REPLY_H
 #define DG_MODEL_REPLY_H
 
+#include "model/gap.h"
 #include "model/tokenizer.h"
 #include "model/value.h"
 
@@ -28,6 +29,8 @@ struct dg_reply_options {
     /* Copied. The text, but no thought or call, ends the reply just before the first of these. */
     const struct dg_string *stops;
     size_t stop_count;
+    /* Copied, or NULL. The text fills this gap: it may be blank, and stops short of what follows the gap. */
+    const struct dg_gap *gap;
     /* Called from within dg_reply_feed() and dg_reply_end(). */
     void (*emit)(void *user, const struct dg_reply_event *event);
     void *user;
@@ -89,6 +92,10 @@ const char *dg_reply_finish_name(enum dg_reply_finish finish);
  * block is worth making again on a narrower canvas instead of feeding it. False once anything has been fed.
  */
 bool dg_reply_would_be_empty(const struct dg_reply *reply, const int32_t *tokens, size_t count);
+
+/* How many of this block's tokens would decide the whole of the reply, with the end token or the stop string
+ * that ends it. 0 if the reply would go on. */
+size_t dg_reply_extent(const struct dg_reply *reply, const int32_t *tokens, size_t count);
 
 /* How the open block would read, up to its first end token or `max_tokens`. Text that earlier blocks held
  * back comes first; calls are left out. Changes nothing that dg_reply_feed() sees. `draft` points into the

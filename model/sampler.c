@@ -176,7 +176,7 @@ void dg_sampler_begin(struct dg_sampler *sampler, uint32_t block, uint32_t width
     sampler->state = DG_BLOCK_OPEN;
     sampler->block = block;
     sampler->width = width;
-    sampler->step = sampler->held = 0;
+    sampler->step = sampler->held = sampler->head_held = 0;
     for (uint32_t i = 0; i < width; i++)
         sampler->accepted[i] = false;
     make_canvas(sampler);
@@ -216,10 +216,18 @@ static void accept_positions(struct dg_sampler *sampler)
     sampler->mean_entropy = (float)(sum / sampler->width);
 }
 
+static bool may_stop(const struct dg_sampler *sampler, uint32_t held, float mean_entropy)
+{
+    const struct dg_sampler_params *params = &sampler->params;
+    return sampler->step >= params->min_steps && held >= params->stability &&
+           mean_entropy < params->confidence;
+}
+
 int dg_sampler_advance(struct dg_sampler *sampler, struct dg_error *error)
 {
     const struct dg_sampler_params *params = &sampler->params;
     bool same = sampler->step > 0;
+    sampler->unchanged = 0;
     for (uint32_t i = 0; i < sampler->width; i++) {
         if (!isfinite(sampler->rows[i].entropy))
             return dg_fail(
@@ -228,6 +236,7 @@ int dg_sampler_advance(struct dg_sampler *sampler, struct dg_error *error)
                 "damaged, or the device may compute wrongly",
                 sampler->block, sampler->step, i);
         same = same && sampler->best[i] == sampler->rows[i].best;
+        sampler->unchanged += same;
         sampler->best[i] = sampler->rows[i].best;
     }
     sampler->held = same ? sampler->held + 1 : 0;
@@ -235,12 +244,21 @@ int dg_sampler_advance(struct dg_sampler *sampler, struct dg_error *error)
     accept_positions(sampler);
     make_canvas(sampler);
 
-    if (sampler->step >= params->min_steps && sampler->held >= params->stability &&
-        sampler->mean_entropy < params->confidence)
+    if (may_stop(sampler, sampler->held, sampler->mean_entropy))
         sampler->state = DG_BLOCK_SETTLED;
     else if (sampler->step == params->steps)
         sampler->state = DG_BLOCK_UNSETTLED;
     else
         prepare_step(sampler);
     return 0;
+}
+
+void dg_sampler_settle_head(struct dg_sampler *sampler, uint32_t count)
+{
+    sampler->head_held = count && sampler->unchanged >= count ? sampler->head_held + 1 : 0;
+    float sum = 0;
+    for (uint32_t i = 0; i < count; i++)
+        sum += fmaxf(sampler->rows[i].entropy, 0);
+    if (count && may_stop(sampler, sampler->head_held, sum / (float)count))
+        sampler->state = DG_BLOCK_SETTLED;
 }

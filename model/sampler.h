@@ -74,7 +74,8 @@ struct dg_sampler {
     int32_t *best;  /* the draft, and in the end the block */
     bool *accepted; /* a draft's `settled` */
     float mean_entropy;
-    uint32_t held; /* steps for which `best` has not changed */
+    uint32_t held;                 /* steps for which `best` has not changed */
+    uint32_t unchanged, head_held; /* leading positions that the last step left alone; `held` for a head */
 
     struct dg_ranked_row *order; /* scratch */
 };
@@ -94,5 +95,9 @@ void dg_sampler_fill_segment(struct dg_sampler *sampler, struct dg_segment *segm
 
 /* Takes in `rows`: accepts, re-noises and updates `state`. An entropy that is not finite is DG_INTERNAL. */
 int dg_sampler_advance(struct dg_sampler *sampler, struct dg_error *error);
+
+/* After each dg_sampler_advance(), where only the first `count` positions matter: applies the stopping rule
+ * to them alone. 0 stands for a step after which all of them matter. */
+void dg_sampler_settle_head(struct dg_sampler *sampler, uint32_t count);
 
 #endif

@@ -48,6 +48,20 @@ size_t dg_stops_find(struct dg_stops *stops, struct dg_string text)
     return 0;
 }
 
+size_t dg_stops_peek(const struct dg_stops *stops, struct dg_string text)
+{
+    size_t end = 0;
+    for (size_t i = 0; i < stops->count; i++) {
+        const struct dg_stop *stop = &stops->stops[i];
+        for (size_t at = 0, matched = 0; at < text.length; at++) {
+            matched = extend(stop, matched, text.bytes[at]);
+            if (matched == stop->text.length)
+                end = text.length = at + 1;
+        }
+    }
+    return end;
+}
+
 size_t dg_stops_partial(const struct dg_stops *stops)
 {
     size_t longest = 0;

@@ -17,6 +17,9 @@ bool dg_stops_init(struct dg_stops *stops, const struct dg_string *strings, size
  * starts, or 0 if there is none. After a match only dg_stops_reset() is allowed. */
 size_t dg_stops_find(struct dg_stops *stops, struct dg_string text);
 
+/* Where in `text` the first stop string is complete, or 0. Reads `text` alone, and changes nothing. */
+size_t dg_stops_peek(const struct dg_stops *stops, struct dg_string text);
+
 /* How many of the last bytes read could be the start of a stop string. */
 size_t dg_stops_partial(const struct dg_stops *stops);
 
