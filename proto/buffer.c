@@ -50,6 +50,11 @@ int dg_buffer_append(struct dg_buffer *buffer, const void *bytes, size_t size)
     return 0;
 }
 
+bool dg_buffer_equal(const struct dg_buffer *a, const struct dg_buffer *b)
+{
+    return a->size == b->size && (a->size == 0 || memcmp(a->data, b->data, a->size) == 0);
+}
+
 void dg_buffer_consume(struct dg_buffer *buffer, size_t size)
 {
     buffer->size -= size;

@@ -22,6 +22,8 @@ char *dg_buffer_reserve(struct dg_buffer *buffer, size_t size);
 /* Returns 0, or -ENOMEM. */
 int dg_buffer_append(struct dg_buffer *buffer, const void *bytes, size_t size);
 
+bool dg_buffer_equal(const struct dg_buffer *a, const struct dg_buffer *b);
+
 /* Drops bytes from the front. They stay readable until the next reserve or append. */
 void dg_buffer_consume(struct dg_buffer *buffer, size_t size);
 

@@ -39,11 +39,19 @@ struct dg_flag_group {
     const struct dg_flag *flags;
 };
 
+/* What becomes of a streamed reply's text, unless a flag asks for JSON. */
+enum dg_showing {
+    DG_SHOW_LINES,   /* printed, with a last newline */
+    DG_SHOW_EXACTLY, /* only a terminal gets that newline */
+    DG_SHOW_NOTHING,
+};
+
 struct dg_invocation {
     json_t *flags;   /* the values given, by flag name */
     json_t *options; /* those that are a request's options, by option name */
     char **words;    /* the other arguments */
     int word_count;
+    enum dg_showing showing;
 };
 
 struct dg_command {
@@ -54,8 +62,9 @@ struct dg_command {
     int (*run)(const struct dg_invocation *invocation); /* returns the exit status */
 };
 
-extern const struct dg_command dg_ask_command, dg_chat_command, dg_status_command, dg_top_command,
-    dg_tokenize_command, dg_unload_command, dg_reload_command;
+extern const struct dg_command dg_ask_command, dg_chat_command, dg_edit_command, dg_fill_command,
+    dg_pick_command, dg_status_command, dg_top_command, dg_tokenize_command, dg_unload_command,
+    dg_reload_command;
 
 /* Fills the invocation from arguments, which it reorders. Complains and returns -1 on bad usage. */
 int dg_parse_flags(struct dg_invocation *invocation, const struct dg_command *command, char **arguments,
@@ -64,5 +73,9 @@ void dg_print_help(const struct dg_command *command);
 
 bool dg_flag_given(const struct dg_invocation *invocation, const char *name);
 const char *dg_flag_text(const struct dg_invocation *invocation, const char *name); /* NULL when not given */
+
+/* Reads the digits that start `*text`, for flags such as A:B. Without any it changes nothing and returns
+ * false. */
+bool dg_take_number(const char **text, size_t *number);
 
 #endif

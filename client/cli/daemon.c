@@ -34,6 +34,8 @@ int dg_daemon_call(dgemma_message **result, const struct dg_invocation *invocati
         *result = dgemma_call(client, method, options, &error);
         if (!*result)
             status = dg_daemon_error(invocation, error);
+        else if (dgemma_get(dgemma_message_value(*result), "usage")) /* the model had a part in it */
+            dg_mention_toy(dgemma_hello(client));
     }
     dgemma_close(client);
     dgemma_options_free(options);

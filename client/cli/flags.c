@@ -180,3 +180,13 @@ const char *dg_flag_text(const struct dg_invocation *invocation, const char *nam
 {
     return json_string_value(json_object_get(invocation->flags, name));
 }
+
+bool dg_take_number(const char **text, size_t *number)
+{
+    if (**text < '0' || **text > '9')
+        return false;
+    char *end;
+    *number = strtoul(*text, &end, 10);
+    *text = end;
+    return true;
+}

@@ -8,6 +8,7 @@
 
 #include "client/cli/output.h"
 #include "client/common/files.h"
+#include "client/common/rewrite.h"
 #include "proto/utf8.h"
 
 static const char *name_of(const char *path)
@@ -65,14 +66,25 @@ void dg_input_add(struct dg_buffer *prompt, const char *text, size_t length)
     dg_buffer_append(prompt, text, length);
 }
 
+static bool is_utf8_argument(const char *word)
+{
+    bool valid = dg_utf8_valid(word, strlen(word));
+    if (!valid)
+        dg_say("the argument '%s' is not UTF-8", word);
+    return valid;
+}
+
+json_t *dg_input_word(const char *argument)
+{
+    return is_utf8_argument(argument) ? json_string(argument) : NULL;
+}
+
 int dg_input_add_words(struct dg_buffer *prompt, const struct dg_invocation *invocation)
 {
     for (int i = 0; i < invocation->word_count; i++) {
         const char *word = invocation->words[i];
-        if (!dg_utf8_valid(word, strlen(word))) {
-            dg_say("the argument '%s' is not UTF-8", word);
+        if (!is_utf8_argument(word))
             return -1;
-        }
         if (i == 0) {
             dg_input_add(prompt, word, strlen(word));
         } else {
@@ -92,16 +104,10 @@ int dg_input_add_text(struct dg_buffer *prompt, const char *path)
     return status;
 }
 
-/* A line of more backticks than the text has in a row, so that the text cannot close it. */
 static void append_fence(struct dg_buffer *out, const struct dg_buffer *text)
 {
-    size_t longest = 2;
-    for (size_t at = 0, run = 0; at < text->size; at++) {
-        run = text->data[at] == '`' ? run + 1 : 0;
-        longest = run > longest ? run : longest;
-    }
     end_line(out);
-    for (size_t i = 0; i <= longest; i++)
+    for (size_t i = dg_fence_length(text->data, text->size); i; i--)
         append(out, "`");
     append(out, "\n");
 }

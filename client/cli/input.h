@@ -21,6 +21,7 @@ void dg_input_add(struct dg_buffer *prompt, const char *text, size_t length);
 
 /* Complain and return NULL on failure. */
 json_t *dg_input_json(const char *path);
+json_t *dg_input_word(const char *argument);
 json_t *dg_input_string(const struct dg_buffer *text, const char *what);
 
 #endif

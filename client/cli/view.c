@@ -10,11 +10,14 @@ enum { LONG_PROMPT_TOKENS = 2048 }; /* shorter ones are read too quickly for a n
 
 void dg_view_open(struct dg_view *view, const struct dg_invocation *invocation)
 {
-    *view = (struct dg_view){.errors_on_terminal = isatty(STDERR_FILENO)};
+    *view = (struct dg_view){.errors_on_terminal = isatty(STDERR_FILENO),
+                             .exact = invocation->showing == DG_SHOW_EXACTLY && !isatty(STDOUT_FILENO)};
     if (dg_flag_given(invocation, "events")) {
         view->mode = DG_VIEW_EVENTS;
     } else if (dg_flag_given(invocation, "json")) {
         view->mode = DG_VIEW_NOTHING;
+    } else if (invocation->showing == DG_SHOW_NOTHING) {
+        view->mode = DG_VIEW_QUIET;
     } else if (!dg_flag_given(invocation, "no-canvas") && dg_terminal_can_draw()) {
         view->mode = DG_VIEW_CANVAS;
         view->canvas.colour = dg_terminal_has_colour();
@@ -46,7 +49,7 @@ static void put(struct dg_view *view, const char *text, size_t length)
 
 static void end_line(struct dg_view *view)
 {
-    if (view->in_line)
+    if (view->in_line && !(view->exact && view->channel == DG_CHANNEL_TEXT))
         put(view, "\n", 1);
 }
 
@@ -131,7 +134,7 @@ void dg_view_event(struct dg_view *view, const dgemma_value *event)
         dg_print_value(event);
     } else if (dgemma_is(type, "progress")) {
         show_progress(view, event);
-    } else if (view->mode == DG_VIEW_NOTHING) {
+    } else if (view->mode == DG_VIEW_NOTHING || view->mode == DG_VIEW_QUIET) {
         return;
     } else if (dgemma_is(type, "text")) {
         show_final(view, DG_CHANNEL_TEXT, event);

@@ -6,13 +6,14 @@
 #include "client/cli/command.h"
 #include "client/lib/dgemma.h"
 
-enum dg_view_mode { DG_VIEW_PLAIN, DG_VIEW_CANVAS, DG_VIEW_EVENTS, DG_VIEW_NOTHING };
+enum dg_view_mode { DG_VIEW_PLAIN, DG_VIEW_CANVAS, DG_VIEW_EVENTS, DG_VIEW_NOTHING, DG_VIEW_QUIET };
 enum dg_channel { DG_CHANNEL_NONE, DG_CHANNEL_THOUGHT, DG_CHANNEL_TEXT };
 
 struct dg_view {
     enum dg_view_mode mode;
     enum dg_channel channel; /* of the last final text */
     bool in_line;            /* that text did not end its line */
+    bool exact;              /* and it is to stay so */
     bool errors_on_terminal, mentioned_loading;
     struct dg_canvas canvas;
 };

@@ -14,7 +14,7 @@
 
 enum { READ_BYTES = 64 << 10 };
 
-static const char binary[] = "is binary, not text";
+static const char binary[] = "is binary, not text", no_memory[] = "does not fit in memory";
 
 int dg_read_all(struct dg_buffer *out, int fd)
 {
@@ -77,37 +77,87 @@ static bool looks_like_utf16(const char *bytes, size_t size, bool big_endian)
     return size >= 4 && size % 2 == 0 && ascii > size / 2 * 3 / 4;
 }
 
-static const char *decode(struct dg_buffer *out, const char *bytes, size_t size)
+struct dg_encoding dg_detect_encoding(const char *bytes, size_t size)
 {
     if (starts_with(bytes, size, "\xff\xfe") || starts_with(bytes, size, "\xfe\xff"))
-        return decode_utf16(out, bytes + 2, size - 2, bytes[0] == '\xfe');
+        return (struct dg_encoding){bytes[0] == '\xfe' ? DG_UTF16_BE : DG_UTF16_LE, true};
     for (int big_endian = 0; big_endian < 2; big_endian++)
         if (looks_like_utf16(bytes, size, big_endian))
-            return decode_utf16(out, bytes, size, big_endian);
-    if (!dg_utf8_valid(bytes, size))
-        return memchr(bytes, 0, size) ? binary
-                                      : "is neither UTF-8 nor UTF-16; if it is text, iconv can convert it";
-    size_t mark = starts_with(bytes, size, "\xef\xbb\xbf") ? 3 : 0;
-    dg_buffer_append(out, bytes + mark, size - mark);
-    return NULL;
+            return (struct dg_encoding){big_endian ? DG_UTF16_BE : DG_UTF16_LE, false};
+    if (starts_with(bytes, size, "\xef\xbb\xbf"))
+        return (struct dg_encoding){DG_UTF8, true};
+    return (struct dg_encoding){dg_utf8_valid(bytes, size) ? DG_UTF8 : DG_LATIN1, false};
+}
+
+const char *dg_decode(struct dg_buffer *out, struct dg_encoding encoding, const char *bytes, size_t size)
+{
+    if (size == 0)
+        return NULL;
+    size_t start = out->size, mark = !encoding.marked ? 0 : encoding.charset == DG_UTF8 ? 3 : 2;
+    const char *problem = NULL;
+    if (encoding.charset == DG_LATIN1) {
+        for (size_t at = 0; at < size; at++)
+            dg_utf8_append(out, (uint8_t)bytes[at]);
+    } else if (encoding.charset != DG_UTF8) {
+        problem = decode_utf16(out, bytes + mark, size - mark, encoding.charset == DG_UTF16_BE);
+    } else if (dg_utf8_valid(bytes, size)) {
+        dg_buffer_append(out, bytes + mark, size - mark);
+    } else {
+        problem = "is broken UTF-8";
+    }
+    if (!problem && out->size > start && memchr(out->data + start, 0, out->size - start))
+        problem = binary;
+    return !problem && out->failed ? no_memory : problem;
+}
+
+static void append_utf16_unit(struct dg_buffer *out, uint32_t unit, bool big_endian)
+{
+    uint8_t bytes[2];
+    bytes[!big_endian] = (uint8_t)(unit >> 8);
+    bytes[big_endian] = (uint8_t)unit;
+    dg_buffer_append(out, bytes, sizeof bytes);
+}
+
+static bool append_character(struct dg_buffer *out, enum dg_charset charset, uint32_t character)
+{
+    if (charset == DG_UTF8) {
+        dg_utf8_append(out, character);
+    } else if (charset == DG_LATIN1) {
+        dg_buffer_append(out, &(uint8_t){(uint8_t)character}, 1);
+    } else if (character < 0x10000) {
+        append_utf16_unit(out, character, charset == DG_UTF16_BE);
+    } else {
+        append_utf16_unit(out, 0xd800 + ((character - 0x10000) >> 10), charset == DG_UTF16_BE);
+        append_utf16_unit(out, 0xdc00 + (character & 0x3ff), charset == DG_UTF16_BE);
+    }
+    return charset != DG_LATIN1 || character <= UINT8_MAX;
+}
+
+const char *dg_encode(struct dg_buffer *out, struct dg_encoding encoding, const char *text, size_t size)
+{
+    if (encoding.marked)
+        append_character(out, encoding.charset, 0xfeff);
+    for (size_t at = 0; at < size;) {
+        uint32_t character;
+        size_t length = dg_utf8_decode(text + at, size - at, &character);
+        if (!length || !append_character(out, encoding.charset, character))
+            return "has an encoding that lacks a character of the new text";
+        at += length;
+    }
+    return out->failed ? no_memory : NULL;
 }
 
 const char *dg_decode_text(struct dg_buffer *out, const char *bytes, size_t size)
 {
-    if (size == 0)
-        return NULL;
-    size_t start = out->size;
-    const char *problem = decode(out, bytes, size);
-    if (!problem && out->failed)
-        problem = "does not fit in memory";
-    size_t kept = start;
-    for (size_t at = start; !problem && at < out->size; at++) {
-        if (out->data[at] == '\0')
-            problem = binary;
-        else if (out->data[at] != '\r' || at + 1 == out->size || out->data[at + 1] != '\n')
+    struct dg_encoding encoding = dg_detect_encoding(bytes, size);
+    size_t start = out->size, kept = start;
+    const char *problem = dg_decode(out, encoding, bytes, size);
+    if (!problem && encoding.charset == DG_LATIN1)
+        problem = "is neither UTF-8 nor UTF-16; if it is text, iconv can convert it";
+    for (size_t at = start; !problem && at < out->size; at++)
+        if (out->data[at] != '\r' || at + 1 == out->size || out->data[at + 1] != '\n')
             out->data[kept++] = out->data[at];
-    }
-    out->size = problem ? start : kept;
+    out->size = kept;
     return problem;
 }
 
@@ -122,7 +172,36 @@ static int write_and_sync(int fd, const char *bytes, size_t size)
     return fsync(fd) < 0 ? -errno : 0;
 }
 
+/* Permissions that the old group had must not pass to another. */
+static int inherit(int fd, const struct stat *old)
+{
+    mode_t mode = old->st_mode & 07777;
+    if (fchown(fd, old->st_uid, -1) < 0)
+        mode &= ~S_ISUID;
+    if (fchown(fd, -1, old->st_gid) < 0)
+        mode = (mode & ~(S_ISGID | S_IRWXG)) | (mode & S_IRWXO) << 3;
+    return fchmod(fd, mode) < 0 ? -errno : 0;
+}
+
+static int check_unchanged(const char *path, const struct dg_buffer *expected)
+{
+    struct dg_buffer now = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int status = fd < 0 ? -errno : dg_read_all(&now, fd);
+    if (fd >= 0)
+        close(fd);
+    if (status == -ENOENT || (status == 0 && !dg_buffer_equal(&now, expected)))
+        status = -ESTALE;
+    dg_buffer_free(&now);
+    return status;
+}
+
 int dg_write_atomically(const char *path, const void *bytes, size_t size)
+{
+    return dg_replace_unchanged(path, NULL, bytes, size);
+}
+
+int dg_replace_unchanged(const char *path, const struct dg_buffer *expected, const void *bytes, size_t size)
 {
     char resolved[PATH_MAX], temporary[PATH_MAX + 8];
     const char *target = realpath(path, resolved) ? resolved : path;
@@ -135,9 +214,13 @@ int dg_write_atomically(const char *path, const void *bytes, size_t size)
     int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
         return -errno;
-    int status = exists && fchmod(fd, old.st_mode & 0777) < 0 ? -errno : write_and_sync(fd, bytes, size);
+    int status = exists ? inherit(fd, &old) : 0;
+    if (status == 0)
+        status = write_and_sync(fd, bytes, size);
     if (close(fd) < 0 && status == 0)
         status = -errno;
+    if (status == 0 && expected)
+        status = check_unchanged(target, expected);
     if (status == 0 && rename(temporary, target) < 0)
         status = -errno;
     if (status < 0)

@@ -1,0 +1,212 @@
+"""`dgemma edit`, against a stand-in for the daemon, since the demo model cannot edit."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+from test_cli_daemon import dgemma
+
+
+def fenced(text, fence="```"):
+    return f"{fence}\n{text}{fence}"
+
+
+def edit(scripted, old, reply, *flags, name="file.txt", meanwhile=None, finish="stop"):
+    """Returns the exit status, the diff's bytes, standard error and the prompt."""
+    if old is not None:
+        (scripted.folder / name).write_bytes(old)
+    process = scripted.start("edit", "--no-ring", "Do it", name, *flags)
+    (message,) = scripted.expect()["messages"]
+    if meanwhile:
+        meanwhile()
+    scripted.event("text", text=reply)
+    scripted.finish(finish)
+    diff, errors = process.communicate()
+    return process.returncode, diff, errors.decode(), message["content"]
+
+
+def check(scripted, old, reply, new, *flags, name="file.txt"):
+    """The diff, applied by `patch`, and --write must both give `new`."""
+    path = scripted.folder / name
+    status, diff, errors, _ = edit(scripted, old, reply, *flags, name=name)
+    assert (status, path.read_bytes()) == (0, old), errors
+    if diff:
+        command = ["patch", "--batch", "--fuzz=0", "-p0"]
+        said = subprocess.run(
+            command, input=diff, cwd=scripted.folder, capture_output=True, check=True
+        ).stdout
+        assert b"offset" not in said
+    assert path.read_bytes() == new
+    assert edit(scripted, old, reply, "--write", *flags, name=name)[:2] == (0, diff)
+    assert path.read_bytes() == new
+    return diff
+
+
+def test_the_diff_is_unified(scripted):
+    old = "".join(f"{n}\n" for n in range(1, 21))
+    new = old.replace("\n2\n", "\ntwo\n").replace("15\n", "")
+    assert check(scripted, old.encode(), fenced(new), new.encode()).decode().split("\n") == [
+        *("--- file.txt", "+++ file.txt", "@@ -1,5 +1,5 @@", " 1", "-2", "+two", " 3", " 4", " 5"),
+        *("@@ -12,7 +12,6 @@", " 12", " 13", " 14", "-15", " 16", " 17", " 18", ""),
+    ]
+
+
+def test_random_edits_apply_and_are_minimal(scripted):
+    rng = random.Random(1)
+    for _ in range(40):
+        old = rng.choices("abcdef", k=rng.randrange(40))
+        new = [line for kept in old for line in rng.choice([[kept]] * 8 + [[], ["x"], [kept, "a"]])]
+        new += rng.choices("ab", k=rng.randrange(2))
+        end, open_end = rng.choice(["\n", "\r\n"]) if len(old) > 1 else "\n", old and rng.random() < 0.3
+        old_bytes, new_bytes = (
+            (end.join(lines) + end * bool(lines and not open_end)).encode() for lines in (old, new)
+        )
+        diff = check(scripted, old_bytes, fenced("".join(f"{line}\n" for line in new)), new_bytes)
+        (scripted.folder / "old").write_bytes(old_bytes)
+        best = subprocess.run(
+            ["diff", "-u", "--minimal", "old", "file.txt"], cwd=scripted.folder, capture_output=True
+        )
+        assert [diff.count(mark) for mark in (b"\n-", b"\n+")] == [
+            best.stdout.count(mark) for mark in (b"\n-", b"\n+")
+        ]
+
+
+def test_a_wholly_new_long_file_applies(scripted):
+    old, new = ("".join(f"{word} {n}\n" for n in range(3000)) for word in ("old", "new"))
+    check(scripted, old.encode(), fenced(new), new.encode())
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [
+        ("utf-8", ""),
+        ("utf-8", "\ufeff"),
+        ("utf-16-le", "\ufeff"),
+        ("utf-16-be", "\ufeff"),
+        ("utf-16-le", ""),
+        ("latin-1", ""),
+    ],
+)
+def test_the_encoding_and_line_ends_are_kept(scripted, encoding, mark, end):
+    word = "olé" if encoding == "latin-1" else "😀"
+    old, new = (
+        f"{mark}café au lait{end}{middle}{end}the last line".encode(encoding) for middle in ("old", word)
+    )
+    check(scripted, old, fenced(f"café au lait\n{word}\nthe last line\n"), new)
+    assert "```\ncafé au lait\nold\nthe last line\n```" in edit(scripted, old, "old")[3]
+
+
+def test_mixed_line_ends_stay_with_their_lines(scripted):
+    check(scripted, b"a\r\nb\nc\r\nd\n", fenced("a\nb\nC\nd\ne\n"), b"a\r\nb\nC\r\nd\ne\n")
+
+
+@pytest.mark.parametrize("name", ["two words.txt", 'quote"\\.txt', "line\nbreak", "é.txt"])
+def test_patch_finds_an_awkward_name(scripted, name):
+    check(scripted, b"a\n", fenced("b\n"), b"b\n", name=name)
+
+
+@pytest.mark.parametrize(
+    ("lines", "new"),
+    [
+        ("2:3", "a\nX\nd\n"),
+        ("2", "a\nX\nc\nd\n"),
+        (":2", "X\nc\nd\n"),
+        ("3:", "a\nb\nX\n"),
+        ("4:99", "a\nb\nc\nX\n"),
+    ],
+)
+def test_only_the_chosen_lines_change(scripted, lines, new):
+    check(scripted, b"a\nb\nc\nd\n", fenced("X\n"), new.encode(), "--lines", lines)
+
+
+@pytest.mark.parametrize(
+    ("old", "reply", "new"),
+    [
+        ("a\nb\n", "a\nB", "a\nB\n"),
+        ("a\nb\n", "Here it is:\n\n```python\n  a\nB\n```\nI changed b.", "  a\nB\n"),
+        ("a\nb\n", fenced(""), ""),
+        ("a\nb\n", "a\n```\ncode\n```\nb\n", "a\n```\ncode\n```\nb\n"),
+        ("```\na\n```\n", "````md\n```\nb\n```\n````", "```\nb\n```\n"),
+        ("```\na\n```\n", "```\nb\n```\n", "```\nb\n```\n"),
+        ("a\n", fenced("a\n"), "a\n"),
+    ],
+)
+def test_the_new_text_is_found_in_the_reply(scripted, old, reply, new):
+    check(scripted, old.encode(), reply, new.encode())
+
+
+@pytest.mark.parametrize(
+    ("reply", "finish", "status", "named"),
+    [
+        (fenced("a\n"), "length", 4, "cut short"),
+        (fenced("a\n"), "cancelled", 1, "cancelled"),
+        ("```\na\nb", "stop", 1, "inside its code block"),
+        ("\n", "stop", 1, "empty"),
+        ("I cannot do that.", "stop", 1, "I cannot do that."),
+        (fenced("漢\n"), "stop", 1, "lacks a character"),
+    ],
+)
+def test_a_bad_reply_is_not_written(scripted, reply, finish, status, named):
+    old = b"a\nb\ncaf\xe9\n"
+    outcome = edit(scripted, old, reply, "--write", finish=finish)
+    assert outcome[:2] == (status, b"") and named in outcome[2] and "not written" in outcome[2]
+    assert (scripted.folder / "file.txt").read_bytes() == old
+
+
+@pytest.mark.parametrize("theirs", [b"c\n", None])
+def test_a_file_that_changed_meanwhile_is_left_alone(scripted, theirs):
+    path = scripted.folder / "file.txt"
+
+    def interfere():
+        times = path.stat()
+        if not theirs:
+            return path.unlink()
+        path.write_bytes(theirs)
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    status, diff, errors, _ = edit(scripted, b"a\n", fenced("b\n"), "--write", meanwhile=interfere)
+    assert status == 1 and "changed while" in errors and b"+b\n" in diff
+    assert [found.read_bytes() for found in scripted.folder.glob("file*")] == [theirs] * bool(theirs)
+
+
+def test_writing_replaces_the_target_of_a_link_and_keeps_its_mode(scripted):
+    target, link = scripted.folder / "real/target", scripted.folder / "file.txt"
+    target.parent.mkdir()
+    target.write_bytes(b"a\n")
+    target.chmod(0o751)
+    link.symlink_to("real/target")
+    with target.open("rb") as reader:
+        assert edit(scripted, None, fenced("b\n"), "--write")[0] == 0
+        assert reader.read() == b"a\n"
+    assert link.is_symlink() and (target.read_bytes(), target.stat().st_mode & 0o7777) == (b"b\n", 0o751)
+    assert list(target.parent.iterdir()) == [target]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "named"),
+    [
+        (["text"], 2, "instruction"),
+        (["Do it", "missing"], 1, "missing"),
+        (["Do it", "."], 1, "regular file"),
+        (["Do it", "binary"], 1, "binary, not text"),
+        *(
+            (["Do it", "text", f"--lines={lines}"], 2, "2 lines")
+            for lines in ["0:1", "2:1", "3:4", "x", "", "1:2:3"]
+        ),
+    ],
+)
+def test_bad_input_is_named(scripted, arguments, status, named):
+    (scripted.folder / "text").write_bytes(b"a\nb\n")
+    (scripted.folder / "binary").write_bytes(b"\x7fELF\x00\x00\x01")
+    scripted.start("edit", *arguments)
+    outcome = scripted.outcome()
+    assert outcome[:2] == (status, "") and named in outcome[2]
+
+
+def test_the_toy_may_not_write(demo_daemon, tmp_path):
+    (path := tmp_path / "file").write_text("a\n")
+    status, _, errors = dgemma(demo_daemon, "edit", "Do it", path, "--write")
+    assert (status, path.read_text()) == (1, "a\n") and "toy" in errors
