@@ -1,7 +1,7 @@
 /* `generate` and `render`: from options to a prompt and a job. */
 #include <sys/param.h>
 
-#include "daemon/generation.h"
+#include "daemon/form.h"
 #include "daemon/methods.h"
 #include "model/chat.h"
 #include "proto/pack.h"
@@ -192,6 +192,8 @@ static int make_job(struct dg_request *request, struct dg_prompt *prompt)
         return -1;
     params.reply.raw = !request->options[DG_OPTION_MESSAGES].given;
     params.reply.in_thought = prompt->in_thought;
+    if (dg_form_make_guide(request, &params))
+        return -1;
     struct dg_error error;
     struct dg_job *job = dg_generation_create(request->assets, &params, &error);
     if (!job)

@@ -25,9 +25,10 @@ struct generation {
     struct dg_sampler *sampler;
     struct dg_reply *reply;
     bool drafts, fills_gap;
-    uint32_t room;    /* positions left in the context, from the open block on */
-    uint32_t blocks;  /* finished */
-    uint32_t retries; /* of the open block */
+    struct dg_guide *guide; /* or NULL */
+    uint32_t room;          /* positions left in the context, from the open block on */
+    uint32_t blocks;        /* finished */
+    uint32_t retries;       /* of the open block */
     bool unsettled;
     struct dg_reply_warning given_warning, prompt_warning;
 
@@ -202,11 +203,25 @@ static void begin(struct dg_job *job, uint32_t room)
     generation->room = room;
     job->width = MIN(generation->sampler->params.width >> generation->retries, room);
     dg_sampler_begin(generation->sampler, generation->blocks + generation->retries * RETRY_DRAWS, job->width);
+    struct dg_guide *guide = generation->guide;
+    if (!guide)
+        return;
+    guide->room = MIN(guide->room, room);
+    if (guide->needed > guide->room) {
+        dg_fault_set(&job->fault, DG_CODE_CONTEXT_FULL,
+                     "a reply of this form needs %zu tokens, but the context has room for %u", guide->needed,
+                     room);
+        guide->room = guide->needed; /* the fault is acted on after a step */
+    }
+    guide->ops->begin(guide, generation->sampler);
 }
 
 static void fill(struct dg_job *job, struct dg_segment *segment)
 {
-    dg_sampler_fill_segment(generation_of(job)->sampler, segment);
+    struct generation *generation = generation_of(job);
+    dg_sampler_fill_segment(generation->sampler, segment);
+    if (generation->guide)
+        generation->guide->ops->prepare(generation->guide, generation->sampler, segment);
 }
 
 static bool worth_retrying(const struct generation *generation)
@@ -216,14 +231,19 @@ static bool worth_retrying(const struct generation *generation)
            dg_reply_would_be_empty(generation->reply, sampler->best, sampler->width);
 }
 
+static void count_block(struct generation *generation)
+{
+    generation->unsettled |= generation->sampler->state == DG_BLOCK_UNSETTLED;
+    generation->blocks++;
+    generation->retries = 0;
+}
+
 static int take_block(struct generation *generation, struct dg_error *error)
 {
     struct dg_job *job = &generation->job;
     const struct dg_sampler *sampler = generation->sampler;
     const struct dg_reply_status *status = dg_reply_status(generation->reply);
-    generation->unsettled |= sampler->state == DG_BLOCK_UNSETTLED;
-    generation->blocks++;
-    generation->retries = 0;
+    count_block(generation);
     if (dg_reply_feed(generation->reply, sampler->best, sampler->width, error))
         return -1;
     if (sampler->width == generation->room && dg_reply_end(generation->reply, DG_REPLY_LENGTH, error))
@@ -240,10 +260,55 @@ static enum dg_turn fail(struct dg_job *job, const struct dg_error *error)
     return DG_TURN_FINISH;
 }
 
+static enum dg_turn take_passage(struct generation *generation, const struct dg_passage *passage)
+{
+    struct dg_job *job = &generation->job;
+    const struct dg_reply_status *status = dg_reply_status(generation->reply);
+    struct dg_error error;
+    count_block(generation);
+    dg_tokens_add(&job->tokens, passage->tokens.ids, passage->tokens.count);
+    if (passage->tokens.failed || passage->shown.failed || job->tokens.failed) {
+        (void)dg_refuse_for_memory(&job->fault);
+        return DG_TURN_FINISH;
+    }
+    generation->guide->room -= passage->tokens.count;
+    if (dg_reply_feed(generation->reply, passage->shown.ids, passage->shown.count, &error) ||
+        (passage->finish != DG_REPLY_OPEN && dg_reply_end(generation->reply, passage->finish, &error)))
+        return fail(job, &error);
+    job->output_tokens = (uint32_t)status->tokens;
+    if (status->finish != DG_REPLY_OPEN)
+        return DG_TURN_FINISH;
+    if (passage->tokens.count)
+        return DG_TURN_COMMIT;
+    begin(job, generation->room);
+    return DG_TURN_STEP;
+}
+
+static enum dg_turn absorb_guided(struct generation *generation)
+{
+    struct dg_job *job = &generation->job;
+    struct dg_guide *guide = generation->guide;
+    struct dg_passage passage = {0};
+    struct dg_error error;
+    if (job->fault.code)
+        return DG_TURN_FINISH;
+    enum dg_guide_result result = guide->ops->advance(guide, generation->sampler, &passage, &error);
+    enum dg_turn turn = DG_TURN_STEP;
+    if (result == DG_GUIDE_FAILED || (generation->drafts && job->stream && send_draft(generation, &error)))
+        turn = fail(job, &error);
+    else if (result == DG_GUIDE_PASSAGE)
+        turn = take_passage(generation, &passage);
+    dg_tokens_free(&passage.tokens);
+    dg_tokens_free(&passage.shown);
+    return turn;
+}
+
 static enum dg_turn absorb(struct dg_job *job)
 {
     struct generation *generation = generation_of(job);
     struct dg_error error;
+    if (generation->guide)
+        return absorb_guided(generation);
     if (dg_sampler_advance(generation->sampler, &error))
         return fail(job, &error);
     if (generation->fills_gap)
@@ -278,9 +343,16 @@ static void conclude(struct dg_job *job)
         job->finish = dg_reply_finish_name(dg_reply_status(generation->reply)->finish);
 }
 
+static void free_guide(struct dg_guide *guide)
+{
+    if (guide)
+        guide->ops->free(guide);
+}
+
 static void free_generation(struct dg_job *job)
 {
     struct generation *generation = generation_of(job);
+    free_guide(generation->guide);
     dg_sampler_free(generation->sampler);
     dg_reply_free(generation->reply);
     dg_buffer_free(&generation->thought);
@@ -290,19 +362,28 @@ static void free_generation(struct dg_job *job)
     free(generation);
 }
 
+static int check_params(const struct dg_assets *assets, const struct dg_generation_params *params,
+                        struct dg_error *error)
+{
+    if (params->guide && params->guide->needed > params->reply.max_tokens)
+        return dg_fail(error, DG_INVALID, "max_tokens allows %zu tokens, but a reply of this form needs %zu",
+                       params->reply.max_tokens, params->guide->needed);
+    return dg_sampler_check(&params->sampler, assets->model->canvas, error);
+}
+
 struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct dg_generation_params *params,
                                     struct dg_error *error)
 {
     static const struct dg_job_ops OPS = {begin, fill, absorb, conclude, pack_result, free_generation};
-    if (dg_sampler_check(&params->sampler, assets->model->canvas, error))
-        return NULL;
     struct generation *generation = malloc(sizeof *generation);
     if (!generation) {
+        free_guide(params->guide);
         dg_error_set(error, DG_NO_MEMORY, "no memory for the request");
         return NULL;
     }
     *generation = (struct generation){
         .job = {.ops = &OPS, .assets = assets, .priority = DG_NORMAL, .width = params->sampler.width},
+        .guide = params->guide,
         .drafts = params->drafts,
         .fills_gap = params->reply.gap != NULL,
         .given_warning = params->warning,
@@ -311,7 +392,12 @@ struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct
     struct dg_reply_options options = params->reply;
     options.emit = take_part;
     options.user = generation;
-    generation->reply = dg_reply_create(assets->tokenizer, &options, error);
+    if (params->guide) { /* the guide keeps to the limit, and says whether it cut the reply short */
+        params->guide->room = options.max_tokens;
+        options.max_tokens = SIZE_MAX;
+    }
+    if (!check_params(assets, params, error))
+        generation->reply = dg_reply_create(assets->tokenizer, &options, error);
     if (generation->reply)
         generation->sampler = dg_sampler_create(&params->sampler, assets->model->vocabulary, error);
     if (generation->sampler)

@@ -4,11 +4,12 @@
 
 #include "daemon/assets.h"
 #include "daemon/job.h"
-#include "model/reply.h"
+#include "model/guide.h"
 
 struct dg_generation_params {
     struct dg_sampler_params sampler;
     struct dg_reply_options reply; /* without `emit` and `user` */
+    struct dg_guide *guide;        /* or NULL. dg_generation_create() takes it over, even if it fails */
     bool drafts;
     struct dg_reply_warning warning;        /* one to pass on with the result, if its code is not NULL */
     struct dg_reply_warning prompt_warning; /* another */

@@ -210,6 +210,22 @@ int dg_tokenize(const struct dg_tokenizer *tokenizer, struct dg_string text, boo
     return 0;
 }
 
+int dg_tokenize_exactly(const struct dg_tokenizer *tokenizer, struct dg_string text, struct dg_tokens *tokens,
+                        struct dg_error *error)
+{
+    const struct dg_string mark = DG_STRING("\xE2\x96\x81");
+    while (text.length) {
+        const char *found = memmem(text.bytes, text.length, mark.bytes, mark.length);
+        size_t length = found ? (size_t)(found - text.bytes) : text.length;
+        if (dg_tokenize(tokenizer, (struct dg_string){text.bytes, length}, false, tokens, error))
+            return -1;
+        for (size_t i = 0; found && i < mark.length; i++, length++)
+            dg_tokens_add(tokens, &tokenizer->bytes[(uint8_t)mark.bytes[i]], 1);
+        text = (struct dg_string){text.bytes + length, text.length - length};
+    }
+    return tokens->failed ? dg_fail(error, DG_NO_MEMORY, "out of memory while tokenizing") : 0;
+}
+
 int dg_detokenize(const struct dg_tokenizer *tokenizer, const int32_t *ids, size_t count,
                   struct dg_text *text, struct dg_error *error)
 {

@@ -65,6 +65,10 @@ struct dg_string dg_token_text(const struct dg_tokenizer *tokenizer, int32_t id)
 int dg_tokenize(const struct dg_tokenizer *tokenizer, struct dg_string text, bool special,
                 struct dg_tokens *tokens, struct dg_error *error);
 
+/* As dg_tokenize() without `special`, but the ids spell exactly `text`: U+2581 is not taken for a space. */
+int dg_tokenize_exactly(const struct dg_tokenizer *tokenizer, struct dg_string text, struct dg_tokens *tokens,
+                        struct dg_error *error);
+
 /* Appends valid UTF-8: control tokens are spelled out, and broken characters become U+FFFD. An id outside the
  * vocabulary is DG_INVALID, named as `tokens[i]`. The caller frees `text`, also after a failure. */
 int dg_detokenize(const struct dg_tokenizer *tokenizer, const int32_t *ids, size_t count,

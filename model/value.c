@@ -65,6 +65,14 @@ bool dg_value_spells(const struct dg_value *value, const char *text)
     return value && value->type == DG_VALUE_STRING && dg_string_is(value->string, text);
 }
 
+bool dg_value_number(const struct dg_value *value, long double *number)
+{
+    if (!value || (value->type != DG_VALUE_INT && value->type != DG_VALUE_FLOAT))
+        return false;
+    *number = value->type == DG_VALUE_INT ? (long double)value->integer : value->real;
+    return true;
+}
+
 const char *dg_value_type_name(enum dg_value_type type)
 {
     static const char *const names[] = {

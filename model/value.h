@@ -56,6 +56,9 @@ const struct dg_value *dg_value_get(const struct dg_value *map, const char *key)
 /* Whether `value`, which may be NULL, is the string `text`. */
 bool dg_value_spells(const struct dg_value *value, const char *text);
 
+/* Whether `value`, which may be NULL, is a number. A long double holds both kinds exactly. */
+bool dg_value_number(const struct dg_value *value, long double *number);
+
 /* For messages: "null", "a string", "a list", "a map" and so on. */
 const char *dg_value_type_name(enum dg_value_type type);
 

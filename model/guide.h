@@ -1,0 +1,35 @@
+/* A guide gives a reply a form. It stands between the sampler and the reply parser: it may change each step,
+ * and it decides what of a block is kept. One guide serves one request, on one thread at a time. */
+#ifndef DG_MODEL_GUIDE_H
+#define DG_MODEL_GUIDE_H
+
+#include "model/reply.h"
+#include "model/sampler.h"
+
+/* What a block adds to the reply. It may be shorter or longer than the canvas, but never than `room`. */
+struct dg_passage {
+    struct dg_tokens tokens;
+    struct dg_tokens shown;      /* those of them that the reply parser gets; never an end token */
+    enum dg_reply_finish finish; /* DG_REPLY_OPEN, DG_REPLY_STOP or DG_REPLY_LENGTH */
+};
+
+enum dg_guide_result { DG_GUIDE_FAILED = -1, DG_GUIDE_STEP, DG_GUIDE_PASSAGE };
+
+struct dg_guide {
+    const struct dg_guide_ops *ops;
+    size_t needed; /* tokens that it takes to finish the reply */
+    size_t room;   /* tokens that the reply may still take, at least `needed`; the caller keeps it current */
+};
+
+struct dg_guide_ops {
+    /* Follows dg_sampler_begin(). A block may be begun again at any step. */
+    void (*begin)(struct dg_guide *guide, struct dg_sampler *sampler);
+    /* Follows dg_sampler_fill_segment(). */
+    void (*prepare)(struct dg_guide *guide, struct dg_sampler *sampler, struct dg_segment *segment);
+    /* Takes the place of dg_sampler_advance(). Fills `passage`, which is empty, when the block is done. */
+    enum dg_guide_result (*advance)(struct dg_guide *guide, struct dg_sampler *sampler,
+                                    struct dg_passage *passage, struct dg_error *error);
+    void (*free)(struct dg_guide *guide);
+};
+
+#endif
