@@ -13,6 +13,7 @@ from dgtools.cases import Case, read_cases
 from dgtools.demo.prompts import as_chat
 from dgtools.demo.tasks import TASKS, fresh_cases
 from dgtools.evaluation import Score, evaluate
+from dgtools.pinning import with_pinning
 
 MOST_POINTS_BELOW_BASELINE = 2
 
@@ -43,6 +44,12 @@ def parse_options() -> argparse.Namespace:
         help="an option for every request, such as steps=8",
     )
     parser.add_argument("--as-chat", action="store_true", help="send fill and pick cases as plain chat")
+    parser.add_argument(
+        "--pinning",
+        type=positive,
+        metavar="TOKENS",
+        help="also run fill cases as templates with a gap so long",
+    )
     parser.add_argument("--in-flight", type=positive, default=8, metavar="N", help="requests at once (8)")
     parser.add_argument(
         "--least", type=float, default=0, metavar="PERCENT", help="fail if a task scores less"
@@ -69,10 +76,10 @@ def chosen_cases(options: argparse.Namespace) -> dict[str, list[Case]]:
         by_task = {task: fresh_cases(task, options.number, options.seed) for task in TASKS}
     if unknown := set(options.task or []) - set(by_task):
         raise ValueError(f"no task {', '.join(sorted(unknown))}; the tasks are {', '.join(by_task)}")
-    return {
-        task: [as_chat(case) if options.as_chat else case for case in by_task[task]]
-        for task in options.task or by_task
-    }
+    by_task = {task: by_task[task] for task in options.task or by_task}
+    if options.pinning:
+        by_task = with_pinning(by_task, options.pinning)
+    return {task: [as_chat(case) if options.as_chat else case for case in by_task[task]] for task in by_task}
 
 
 def read_baseline(path: Path | None) -> dict[str, float]:
@@ -86,7 +93,7 @@ def read_baseline(path: Path | None) -> dict[str, float]:
 
 def print_row(task: str, score: Score, baseline: float | None, failures: int) -> None:
     print(
-        f"{task:12}{score.cases:6}{score.accuracy:10.1%}{score.steps / score.cases:8.1f}"
+        f"{task:14}{score.cases:6}{score.accuracy:10.1%}{score.steps / score.cases:8.1f}"
         f"{score.tokens / score.seconds:10.1f}{score.cases / score.seconds:11.1f}"
         + ("" if baseline is None else f"{100 * score.accuracy - baseline:+8.1f} points"),
         flush=True,
@@ -101,7 +108,7 @@ def main() -> bool:
     report, passed = {}, True
     with client.connected(options) as daemon:
         if not options.json:
-            print(f"{'task':12}{'cases':>6}{'right':>10}{'steps':>8}{'tokens/s':>10}{'replies/s':>11}")
+            print(f"{'task':14}{'cases':>6}{'right':>10}{'steps':>8}{'tokens/s':>10}{'replies/s':>11}")
         for task in cases:
             score = evaluate(daemon, cases[task], options.in_flight, dict(options.set), options.seed)
             report[task] = {"right": score.right} | dataclasses.asdict(score)

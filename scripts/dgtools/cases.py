@@ -17,6 +17,7 @@ class Case:
     thought: str | None = None
     call: Map | None = None  # name and arguments
     facts: list[str] = field(default_factory=list)  # strings that the answer holds, in any case
+    exact: bool = False  # white space at the ends of `text` counts
 
     def fault(self, result: Map) -> str | None:
         """What is wrong with the daemon's result, if anything."""
@@ -27,7 +28,7 @@ class Case:
             choice = result["choice"]
             text = self.request["choices"][choice] if isinstance(choice, int) else choice
         # Spaces at the ends of a filled gap are part of the document.
-        exact = self.method == "fill"
+        exact = self.exact or self.method == "fill"
         if self.text is not None and (text != self.text if exact else text.strip() != self.text.strip()):
             return f"wanted {self.text!r}, got {text!r}"
         if self.thought is not None and (thought := result.get("thought") or "").strip() != self.thought:

@@ -149,10 +149,13 @@ def test_the_first_part_stays_cached(client, first, other):
 def test_lines_share_batches_and_keep_their_order(start_daemon):
     daemon = start_daemon("--context", 128, model=DEMO_MODEL)
     lines = ["mango", "Paris", "cat " * 200, "tiger", "x" * (2 << 20), "pear"]
-    status, out, errors = dgemma(daemon, "pick", "--lines", *KINDS, input="\r\n".join(lines).encode())
-    assert (status, out.split("\n")) == (1, ["fruit", "city", "", "animal", "", "fruit", ""])
-    assert "line 3" in errors and "line 5" in errors
+    status, out, errors = dgemma(
+        daemon, "pick", "--lines", "--echo", *KINDS, input="\r\n".join(lines).encode()
+    )
+    assert status == 1 and "line 3" in errors and "line 5" in errors
     assert daemon.connect().call("status")["totals"]["batches"] < 4
+    alone = [dgemma(daemon, "pick", "--echo", *KINDS, input=line.encode())[1] or "\n" for line in lines]
+    assert out == "".join(alone) and alone.count("\n") == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
