@@ -13,8 +13,6 @@ from harness import BUILD, DEMO_MODEL, SOURCE, TINY_MODEL
 from protocol import TIMEOUT
 
 CASES_A_TASK = 2
-UNLEARNT = ["uppercase", "pick"]  # the bundled weights score under 95% on these
-LEARNT = [task for task in TASKS if task not in UNLEARNT]
 
 
 def run_script(name, *arguments):
@@ -26,32 +24,26 @@ def evaluate(daemon, *arguments):
     return run_script("evaluate.py", "--socket", daemon.socket, *arguments)
 
 
-def assert_answers_learnt_tasks(daemon):
+def assert_answers_every_task(daemon):
     run = evaluate(
-        daemon, *(f"--task={task}" for task in LEARNT), "--number", CASES_A_TASK, "--least", 100, "--json"
+        daemon, *(f"--task={task}" for task in TASKS), "--number", CASES_A_TASK, "--least", 100, "--json"
     )
     assert run.returncode == 0, run.stdout + run.stderr
     scores = json.loads(run.stdout)
-    assert {task: score["right"] for task, score in scores.items()} == dict.fromkeys(LEARNT, CASES_A_TASK)
+    assert {task: score["right"] for task, score in scores.items()} == dict.fromkeys(TASKS, CASES_A_TASK)
 
 
-def test_the_reference_answers_learnt_tasks(demo_daemon):
-    assert_answers_learnt_tasks(demo_daemon)
-
-
-@pytest.mark.xfail(strict=True, reason="once the weights pass, take the task out of UNLEARNT")
-@pytest.mark.parametrize("task", UNLEARNT)
-def test_the_reference_answers_unlearnt_tasks(demo_daemon, task):
-    assert evaluate(demo_daemon, "--task", task, "--number", 20, "--least", 95).returncode == 0
+def test_the_reference_answers_every_task(demo_daemon):
+    assert_answers_every_task(demo_daemon)
 
 
 @pytest.mark.parametrize("tier", ["portable", "matrix"])
-def test_vulkan_answers_learnt_tasks(start_daemon, tier):
+def test_vulkan_answers_every_task(start_daemon, tier):
     devices = json.loads(subprocess.check_output([BUILD / "dgemmad", "--devices", "--json"], timeout=TIMEOUT))
     able = [device["device"] for device in devices if tier in device["tiers"]]
     if not able:
         pytest.skip(f"no Vulkan device has the {tier} tier")
-    assert_answers_learnt_tasks(
+    assert_answers_every_task(
         start_daemon("--tier", tier, "--context", 2048, model=DEMO_MODEL, device=able[0])
     )
 
