@@ -12,33 +12,18 @@ static const struct dg_reply_warning IGNORED_SAMPLING = {
 
 /* The prompt */
 
-static int read_tool_choice(struct dg_request *request, bool *offer_tools)
-{
-    const msgpack_object *choice = request->options[DG_OPTION_TOOL_CHOICE].given;
-    *offer_tools = !dg_value_is(choice, "none");
-    if (!choice || dg_value_is(choice, "auto") || dg_value_is(choice, "none"))
-        return 0;
-    if (dg_value_is(choice, "required") || choice->type == MSGPACK_OBJECT_MAP)
-        return dg_refuse(&request->fault, DG_CODE_UNSUPPORTED,
-                         "tool_choice cannot force a call: use auto or none");
-    return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST,
-                     "tool_choice must be auto, none, required or {name}");
-}
-
-static int render_chat(struct dg_request *request, struct dg_prompt *prompt)
+static int render_chat(struct dg_request *request, const struct dg_form *form, struct dg_prompt *prompt)
 {
     const struct dg_option_value *options = request->options;
     struct dg_fault *fault = &request->fault;
-    bool offer_tools;
     if (!options[DG_OPTION_MESSAGES].given)
         return dg_refuse(fault, DG_CODE_BAD_REQUEST, "messages is required");
-    if (read_tool_choice(request, &offer_tools))
-        return -1;
 
-    struct dg_value messages, tools;
+    struct dg_value messages;
     struct dg_chat chat = {
         .messages = &messages,
-        .tools = offer_tools && options[DG_OPTION_TOOLS].given ? &tools : NULL,
+        .tools = form->tools,
+        .instruction = dg_text_view(&form->instruction),
         .think = options[DG_OPTION_THINK].flag,
         .preserve_thinking = options[DG_OPTION_PRESERVE_THINKING].flag,
         .generation_prompt =
@@ -48,8 +33,6 @@ static int render_chat(struct dg_request *request, struct dg_prompt *prompt)
     struct dg_arena arena = {0};
     struct dg_error error;
     int result = dg_option_tree(options[DG_OPTION_MESSAGES].given, "messages", &arena, &messages, fault);
-    if (!result && chat.tools)
-        result = dg_option_tree(options[DG_OPTION_TOOLS].given, "tools", &arena, &tools, fault);
     if (!result && dg_chat_render(request->assets->tokenizer, &chat, prompt, &error))
         result = dg_refuse_for(fault, &error);
     dg_arena_free(&arena);
@@ -58,8 +41,11 @@ static int render_chat(struct dg_request *request, struct dg_prompt *prompt)
 
 int dg_method_render(struct dg_request *request)
 {
+    struct dg_form form = {0};
     struct dg_prompt prompt = {0};
-    if (render_chat(request, &prompt))
+    bool failed = dg_form_read(&form, request) || render_chat(request, &form, &prompt);
+    dg_form_free(&form);
+    if (failed)
         return -1;
     dg_pack_map(&request->response, 2);
     dg_pack_text_field(&request->response, "text", dg_text_view(&prompt.text).bytes, prompt.text.length);
@@ -97,10 +83,10 @@ static int check_input(struct dg_request *request)
                   options[DG_OPTION_PRESERVE_THINKING].flag))
         return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST,
                          "tools, think and preserve_thinking go only with messages");
-    return read_tool_choice(request, &(bool){false});
+    return 0;
 }
 
-static int make_prompt(struct dg_request *request, struct dg_prompt *prompt)
+static int make_prompt(struct dg_request *request, const struct dg_form *form, struct dg_prompt *prompt)
 {
     const struct dg_option_value *options = request->options;
     if (options[DG_OPTION_PROMPT].given)
@@ -111,7 +97,7 @@ static int make_prompt(struct dg_request *request, struct dg_prompt *prompt)
         return dg_option_tokens(options[DG_OPTION_TOKENS].given, "tokens", request->assets->model->vocabulary,
                                 &prompt->tokens, &request->fault);
     }
-    if (render_chat(request, prompt))
+    if (render_chat(request, form, prompt))
         return -1;
     if (prompt->images)
         return dg_refuse(&request->fault, DG_CODE_UNSUPPORTED,
@@ -184,7 +170,7 @@ int dg_method_read_generation(struct dg_request *request, struct dg_generation_p
     return read_stops(request, stops, &params->reply.stop_count);
 }
 
-static int make_job(struct dg_request *request, struct dg_prompt *prompt)
+static int make_job(struct dg_request *request, const struct dg_form *form, struct dg_prompt *prompt)
 {
     struct dg_string stops[DG_MAX_STOPS];
     struct dg_generation_params params;
@@ -192,7 +178,7 @@ static int make_job(struct dg_request *request, struct dg_prompt *prompt)
         return -1;
     params.reply.raw = !request->options[DG_OPTION_MESSAGES].given;
     params.reply.in_thought = prompt->in_thought;
-    if (dg_form_make_guide(request, &params))
+    if (dg_form_make_guide(form, request, &params))
         return -1;
     struct dg_error error;
     struct dg_job *job = dg_generation_create(request->assets, &params, &error);
@@ -204,9 +190,11 @@ static int make_job(struct dg_request *request, struct dg_prompt *prompt)
 
 int dg_method_generate(struct dg_request *request)
 {
+    struct dg_form form = {0};
     struct dg_prompt prompt = {0};
-    bool failed = check_input(request) || dg_method_require_canvas(request) ||
-                  make_prompt(request, &prompt) || make_job(request, &prompt);
+    bool failed = check_input(request) || dg_method_require_canvas(request) || dg_form_read(&form, request) ||
+                  make_prompt(request, &form, &prompt) || make_job(request, &form, &prompt);
+    dg_form_free(&form);
     dg_prompt_free(&prompt);
     return failed ? -1 : 0;
 }

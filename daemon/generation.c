@@ -14,7 +14,7 @@ enum {
     LEAST_RETRY_WIDTH = 4,
     RETRY_DRAWS = 1 << 30, /* added to a block's number, so that a retry draws afresh */
     DRAFT_BYTES_PER_ROW = 8,
-    OWN_WARNINGS = 3,
+    OWN_WARNINGS = 4,
 };
 
 static const struct dg_reply_warning UNSETTLED = {
@@ -31,6 +31,7 @@ struct generation {
     uint32_t retries;       /* of the open block */
     bool unsettled;
     struct dg_reply_warning given_warning, prompt_warning;
+    struct dg_error unenforced;
 
     /* The reply so far, unless it is streamed. */
     struct dg_buffer thought, text, packed_calls;
@@ -169,6 +170,8 @@ static void pack_warnings(const struct generation *generation, struct dg_buffer 
         warnings[count++] = generation->given_warning;
     if (generation->prompt_warning.code)
         warnings[count++] = generation->prompt_warning;
+    if (generation->unenforced.kind)
+        warnings[count++] = (struct dg_reply_warning){"schema_unenforced", generation->unenforced.message};
     dg_pack_string(out, "warnings");
     dg_pack_array(out, count);
     for (size_t i = 0; i < count; i++) {
@@ -294,7 +297,9 @@ static enum dg_turn absorb_guided(struct generation *generation)
         return DG_TURN_FINISH;
     enum dg_guide_result result = guide->ops->advance(guide, generation->sampler, &passage, &error);
     enum dg_turn turn = DG_TURN_STEP;
-    if (result == DG_GUIDE_FAILED || (generation->drafts && job->stream && send_draft(generation, &error)))
+    bool has_draft = generation->sampler->step > 0; /* not if the guide began the block again */
+    if (result == DG_GUIDE_FAILED ||
+        (has_draft && generation->drafts && job->stream && send_draft(generation, &error)))
         turn = fail(job, &error);
     else if (result == DG_GUIDE_PASSAGE)
         turn = take_passage(generation, &passage);
@@ -388,6 +393,7 @@ struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct
         .fills_gap = params->reply.gap != NULL,
         .given_warning = params->warning,
         .prompt_warning = params->prompt_warning,
+        .unenforced = params->unenforced,
     };
     struct dg_reply_options options = params->reply;
     options.emit = take_part;

@@ -13,6 +13,7 @@ struct dg_generation_params {
     bool drafts;
     struct dg_reply_warning warning;        /* one to pass on with the result, if its code is not NULL */
     struct dg_reply_warning prompt_warning; /* another */
+    struct dg_error unenforced;             /* and the message of a third, unless its kind is DG_OK */
 };
 
 /* Returns a job that lacks only the submitter's fields, or NULL on failure. The assets outlive it. */

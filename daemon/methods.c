@@ -7,7 +7,7 @@
 
 #define CHAT_OPTIONS                                                                  \
     (DG_TAKES(MESSAGES) | DG_TAKES(TOOLS) | DG_TAKES(TOOL_CHOICE) | DG_TAKES(THINK) | \
-     DG_TAKES(PRESERVE_THINKING))
+     DG_TAKES(PRESERVE_THINKING) | DG_TAKES(SCHEMA) | DG_TAKES(SCHEMA_PROMPT))
 #define RAW_OPTIONS (DG_TAKES(PROMPT) | DG_TAKES(SPECIAL) | DG_TAKES(TOKENS))
 #define LIMIT_OPTIONS (DG_TAKES(MAX_TOKENS) | DG_TAKES(STOP) | DG_TAKES(IGNORE_END))
 #define SAMPLER_OPTIONS                                                                           \

@@ -152,6 +152,13 @@ static void back_from_pool(uv_work_t *work, int status)
     act_on_preparation(request);
 }
 
+/* A short schema can take long to compile. */
+static bool is_quick(const struct dg_request *request)
+{
+    return request->frame.size <= QUICK_FRAME_BYTES && !request->options[DG_OPTION_SCHEMA].given &&
+           !request->options[DG_OPTION_TOOLS].given;
+}
+
 static void prepare(struct dg_request *request)
 {
     enum dg_venue venue = request->method->venue;
@@ -161,7 +168,7 @@ static void prepare(struct dg_request *request)
         request->context = dg_server_context(request->server);
     dg_pack_response(&request->response, request->id);
     dg_pack_nil(&request->response);
-    if (venue == DG_ON_POOL || (venue == DG_BY_SIZE && request->frame.size > QUICK_FRAME_BYTES)) {
+    if (venue == DG_ON_POOL || (venue == DG_BY_SIZE && !is_quick(request))) {
         request->on_pool = true;
         uv_queue_work(&request->server->loop, &request->work, prepare_on_pool, back_from_pool);
         return;

@@ -181,8 +181,9 @@ static size_t write_system_turn(struct renderer *renderer)
     struct dg_writer *writer = renderer->writer;
     struct dg_field tools = dg_field_root(renderer->chat->tools, "tools");
     size_t tool_count = dg_writer_allow(writer, &tools, DG_VALUE_ARRAY) ? tools.value->count : 0;
+    struct dg_string instruction = renderer->chat->instruction;
     bool instructed = role_at(renderer, 0) == ROLE_SYSTEM || role_at(renderer, 0) == ROLE_DEVELOPER;
-    if (!instructed && !tool_count && !renderer->chat->think)
+    if (!instructed && !tool_count && !renderer->chat->think && !instruction.length)
         return 0;
 
     open_turn(writer, ROLE_SYSTEM);
@@ -192,8 +193,10 @@ static size_t write_system_turn(struct renderer *renderer)
     }
     if (instructed) {
         struct dg_field message = dg_field_item(renderer->messages, 0);
-        write_content(writer, &message, STYLE_SYSTEM);
+        if (write_content(writer, &message, STYLE_SYSTEM) && instruction.length)
+            dg_write(writer, "\n\n");
     }
+    dg_write_string(writer, instruction);
     for (size_t i = 0; i < tool_count; i++) {
         struct dg_field tool = dg_field_item(&tools, i);
         dg_write_tool(writer, &tool);

@@ -10,6 +10,7 @@
 struct dg_chat {
     const struct dg_value *messages;
     const struct dg_value *tools; /* or NULL */
+    struct dg_string instruction; /* added to the system turn, after the message's own text */
     bool think;
     bool preserve_thinking; /* keep the reasoning beside calls of earlier turns too */
     bool generation_prompt; /* end by asking for a reply */

@@ -26,7 +26,8 @@ struct dg_guide_ops {
     void (*begin)(struct dg_guide *guide, struct dg_sampler *sampler);
     /* Follows dg_sampler_fill_segment(). */
     void (*prepare)(struct dg_guide *guide, struct dg_sampler *sampler, struct dg_segment *segment);
-    /* Takes the place of dg_sampler_advance(). Fills `passage`, which is empty, when the block is done. */
+    /* Takes the place of dg_sampler_advance(). `passage` comes empty, and counts only if the block is done.
+     */
     enum dg_guide_result (*advance)(struct dg_guide *guide, struct dg_sampler *sampler,
                                     struct dg_passage *passage, struct dg_error *error);
     void (*free)(struct dg_guide *guide);

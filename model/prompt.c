@@ -10,6 +10,7 @@
 #include <string.h>
 #include <wctype.h>
 
+#include "model/notation.h"
 #include "model/utf8.h"
 
 enum { SHOWN_DEPTH = 10, SHOWN_KEY_BYTES = 32, NUMBER_BYTES = 48 };
@@ -246,21 +247,6 @@ void dg_write_quoted(struct dg_writer *writer, struct dg_string text)
     dg_write_control(writer, DG_TOKEN_QUOTE);
 }
 
-/* As Python prints a float: the fewest digits that read back the same, without an exponent from 1e-4 to 1e16.
- */
-static void format_real(char *text, double real)
-{
-    int decimals = 0;
-    for (;; decimals++) {
-        snprintf(text, NUMBER_BYTES, "%.*e", decimals, real);
-        if (decimals == 16 || strtod(text, NULL) == real)
-            break;
-    }
-    int exponent = (int)strtol(text + strcspn(text, "e") + 1, NULL, 10);
-    if (exponent >= -4 && exponent < 16)
-        snprintf(text, NUMBER_BYTES, "%.*f", decimals > exponent ? decimals - exponent : 1, real);
-}
-
 static void write_list(struct dg_writer *writer, const struct dg_field *list, bool quote_keys)
 {
     if (!dg_writer_allow(writer, list, DG_VALUE_ARRAY))
@@ -292,7 +278,7 @@ static void write_map(struct dg_writer *writer, const struct dg_field *map, bool
 void dg_write_value(struct dg_writer *writer, const struct dg_field *field, bool quote_keys)
 {
     const struct dg_value *value = field->value;
-    char number[NUMBER_BYTES];
+    char number[DG_REAL_BYTES];
     switch (value ? value->type : DG_VALUE_NULL) {
     case DG_VALUE_NULL:
         dg_write(writer, "null");
@@ -309,7 +295,7 @@ void dg_write_value(struct dg_writer *writer, const struct dg_field *field, bool
             dg_writer_refuse(writer, DG_INVALID, field, "must be a finite number");
             break;
         }
-        format_real(number, value->real);
+        dg_format_real(number, value->real);
         dg_write(writer, number);
         break;
     case DG_VALUE_STRING:

@@ -65,6 +65,11 @@ bool dg_value_spells(const struct dg_value *value, const char *text)
     return value && value->type == DG_VALUE_STRING && dg_string_is(value->string, text);
 }
 
+bool dg_value_is_true(const struct dg_value *value)
+{
+    return value && value->type == DG_VALUE_BOOL && value->boolean;
+}
+
 bool dg_value_number(const struct dg_value *value, long double *number)
 {
     if (!value || (value->type != DG_VALUE_INT && value->type != DG_VALUE_FLOAT))

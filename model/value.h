@@ -56,6 +56,9 @@ const struct dg_value *dg_value_get(const struct dg_value *map, const char *key)
 /* Whether `value`, which may be NULL, is the string `text`. */
 bool dg_value_spells(const struct dg_value *value, const char *text);
 
+/* Accepts NULL. */
+bool dg_value_is_true(const struct dg_value *value);
+
 /* Whether `value`, which may be NULL, is a number. A long double holds both kinds exactly. */
 bool dg_value_number(const struct dg_value *value, long double *number);
 

@@ -73,7 +73,7 @@ static int run(const struct dg_invocation *invocation)
 {
     if (!flags_agree(invocation))
         return DG_EXIT_USAGE;
-    if (dg_add_tool_options(invocation->options, invocation) < 0)
+    if (dg_add_form_options(invocation->options, invocation) < 0)
         return DG_EXIT_FAILED;
     dgemma_client *client = NULL;
     json_t *result = NULL;

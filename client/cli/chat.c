@@ -176,7 +176,7 @@ static int set_up(struct dg_chat *chat)
         dg_conversation_start(&chat->conversation);
     else if (dg_conversation_load(&chat->conversation, name) < 0)
         return -1;
-    if (dg_add_tool_options(invocation->options, invocation) < 0 ||
+    if (dg_add_form_options(invocation->options, invocation) < 0 ||
         dg_add_files(&chat->files, invocation, true) < 0)
         return -1;
     copy_settings(chat->conversation.document, invocation->options);

@@ -13,6 +13,8 @@ const struct dg_flag dg_chat_flags[] = {
      "keep earlier turns' thoughts in the prompt"},
     {"tools", 0, DG_FLAG_TEXT, "FILE", NULL, "offer the tools of a JSON list, in OpenAI's shape"},
     {"tool-choice", 0, DG_FLAG_TEXT, "CHOICE", NULL, "auto, none, required, or a tool's name"},
+    {"schema", 0, DG_FLAG_TEXT, "FILE", NULL, "answer with JSON that fits this JSON Schema"},
+    {"no-schema-prompt", 0, DG_FLAG_SWITCH, NULL, NULL, "do not add the schema to the system turn"},
     {0},
 };
 
@@ -63,7 +65,15 @@ static int add_tools(json_t *options, const char *path)
     return is_list ? 0 : -1;
 }
 
-int dg_add_tool_options(json_t *options, const struct dg_invocation *invocation)
+static int add_schema(json_t *options, const struct dg_invocation *invocation)
+{
+    const char *path = dg_flag_text(invocation, "schema");
+    if (dg_flag_given(invocation, "no-schema-prompt"))
+        json_object_set_new(options, "schema_prompt", json_false());
+    return path ? json_object_set_new(options, "schema", dg_input_json(path)) : 0;
+}
+
+int dg_add_form_options(json_t *options, const struct dg_invocation *invocation)
 {
     const char *path = dg_flag_text(invocation, "tools"), *choice = dg_flag_text(invocation, "tool-choice");
     if (choice) {
@@ -74,7 +84,7 @@ int dg_add_tool_options(json_t *options, const struct dg_invocation *invocation)
             return -1;
         }
     }
-    return path ? add_tools(options, path) : 0;
+    return path && add_tools(options, path) < 0 ? -1 : add_schema(options, invocation);
 }
 
 int dg_add_files(struct dg_buffer *prompt, const struct dg_invocation *invocation, bool fenced)

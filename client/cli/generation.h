@@ -9,8 +9,8 @@ extern const struct dg_flag dg_chat_flags[], dg_limit_flags[], dg_sampler_flags[
 
 /* These complain and return -1 on failure. */
 
-/* Sets `tools` and `tool_choice` from their flags. */
-int dg_add_tool_options(json_t *options, const struct dg_invocation *invocation);
+/* Sets `tools`, `tool_choice`, `schema` and `schema_prompt` from their flags. */
+int dg_add_form_options(json_t *options, const struct dg_invocation *invocation);
 
 /* Adds each --file to a prompt: `fenced` under its name, or else as it is. */
 int dg_add_files(struct dg_buffer *prompt, const struct dg_invocation *invocation, bool fenced);

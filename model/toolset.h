@@ -1,0 +1,26 @@
+/* Compiles tool declarations, which the chat format has accepted, into the calls that a grammar allows. */
+#ifndef DG_MODEL_TOOLSET_H
+#define DG_MODEL_TOOLSET_H
+
+#include "model/grammar.h"
+
+struct dg_toolset {
+    const struct dg_value *tools;
+    const struct dg_value *only; /* the name of the one tool that may be called, or NULL */
+    bool all_strict;             /* else a tool without `strict` takes any arguments */
+    struct dg_schema_budget *budget;
+    struct dg_error *unenforced; /* gets something in a tool's schema that is not enforced */
+};
+
+/* The map that has the name of a tool, or of a choice of one. Accepts NULL. */
+const struct dg_value *dg_toolset_function(const struct dg_value *entry);
+
+/* Accepts NULL. */
+bool dg_toolset_has_strict(const struct dg_value *tools);
+
+/* Sets the grammar's tools. Returns 0, or -1 with `error` filled. No fault of a tool's schema is a failure.
+ */
+int dg_toolset_compile(const struct dg_toolset *toolset, struct dg_grammar *grammar, struct dg_arena *arena,
+                       struct dg_error *error);
+
+#endif
