@@ -234,6 +234,13 @@ static bool worth_retrying(const struct generation *generation)
            dg_reply_would_be_empty(generation->reply, sampler->best, sampler->width);
 }
 
+static enum dg_turn retry(struct generation *generation)
+{
+    generation->retries++;
+    begin(&generation->job, generation->room);
+    return DG_TURN_STEP;
+}
+
 static void count_block(struct generation *generation)
 {
     generation->unsettled |= generation->sampler->state == DG_BLOCK_UNSETTLED;
@@ -301,6 +308,9 @@ static enum dg_turn absorb_guided(struct generation *generation)
     if (result == DG_GUIDE_FAILED ||
         (has_draft && generation->drafts && job->stream && send_draft(generation, &error)))
         turn = fail(job, &error);
+    else if (result == DG_GUIDE_PASSAGE && passage.finish == DG_REPLY_STOP && guide->may_be_empty &&
+             worth_retrying(generation))
+        turn = retry(generation);
     else if (result == DG_GUIDE_PASSAGE)
         turn = take_passage(generation, &passage);
     dg_tokens_free(&passage.tokens);
@@ -324,11 +334,8 @@ static enum dg_turn absorb(struct dg_job *job)
         return fail(job, &error);
     if (generation->sampler->state == DG_BLOCK_OPEN)
         return DG_TURN_STEP;
-    if (worth_retrying(generation)) {
-        generation->retries++;
-        begin(job, generation->room);
-        return DG_TURN_STEP;
-    }
+    if (worth_retrying(generation))
+        return retry(generation);
     if (take_block(generation, &error))
         return fail(job, &error);
     return dg_reply_status(generation->reply)->finish == DG_REPLY_OPEN ? DG_TURN_COMMIT : DG_TURN_FINISH;

@@ -17,8 +17,9 @@ enum dg_guide_result { DG_GUIDE_FAILED = -1, DG_GUIDE_STEP, DG_GUIDE_PASSAGE };
 
 struct dg_guide {
     const struct dg_guide_ops *ops;
-    size_t needed; /* tokens that it takes to finish the reply */
-    size_t room;   /* tokens that the reply may still take, at least `needed`; the caller keeps it current */
+    bool may_be_empty; /* it allows an empty reply, and then lets the block be begun again */
+    size_t needed;     /* tokens that it takes to finish the reply */
+    size_t room; /* tokens that the reply may still take, at least `needed`; the caller keeps it current */
 };
 
 struct dg_guide_ops {

@@ -360,7 +360,7 @@ struct dg_guide *dg_repair_create(const struct dg_grammar *grammar, struct dg_ar
     struct repair *repair = malloc(sizeof *repair);
     if (repair) {
         *repair = (struct repair){
-            .guide = {.ops = &OPS, .room = SIZE_MAX},
+            .guide = {.ops = &OPS, .may_be_empty = grammar->free_text, .room = SIZE_MAX},
             .grammar = *grammar,
             .arena = *arena,
             .candidate_count = MIN(DG_MAX_TOP, dg_tokenizer_size(grammar->tokenizer)),

@@ -10,6 +10,7 @@
 #include "daemon/bench_rig.h"
 #include "daemon/device.h"
 #include "daemon/generation.h"
+#include "model/repair.h"
 #include "proto/frame.h"
 #include "proto/value.h"
 #include "tests/daemon/ledger.h"
@@ -28,6 +29,7 @@ static uint32_t empty_above_width;
 static enum dg_failure next_batch_failure, next_open_failure;
 static sem_t *open_gate;
 static int opened;
+static bool guided; /* as a strict tool makes a reply */
 
 static int32_t say(const struct dg_segment *segment, uint32_t row)
 {
@@ -84,6 +86,7 @@ static void start(const char *text)
     open_assets();
     ck_assert(!dg_tokenize(assets->tokenizer, (struct dg_string){text, strlen(text)}, true, &reply, &error));
     empty_above_width = UINT32_MAX;
+    guided = false;
     dg_list_init(&notes);
     dg_mailbox_init(&mailbox, NULL, NULL);
     engine = dg_engine_start(&(struct dg_settings){.context = 512}, assets, &mailbox, &error);
@@ -106,6 +109,9 @@ static struct dg_job *submit(bool stream)
     static const int32_t PROMPT[PROMPT_TOKENS] = {2};
     struct dg_error error;
     struct dg_generation_params params = {.sampler = assets->sampler, .reply.max_tokens = 1000};
+    struct dg_grammar grammar = {.tokenizer = assets->tokenizer, .free_text = true};
+    if (guided)
+        params.guide = dg_repair_create(&grammar, &(struct dg_arena){0}, assets->model->canvas, &error);
     struct dg_job *job = dg_generation_create(assets, &params, &error);
     ck_assert_ptr_nonnull(job);
     job->stream = stream;
@@ -173,6 +179,7 @@ START_TEST(an_empty_reply_is_retried_narrower_and_then_reported)
 {
     struct dg_frame result;
     start("Yes, and here is a good deal more.");
+    guided = _i;
     empty_above_width = assets->model->canvas / 4;
     ck_assert_int_eq(generate(&result), DG_CODE_NONE);
     const msgpack_object *text = dg_map_get(&result.root, "text");
@@ -305,7 +312,7 @@ TEST_SUITE(engine)
 {
     tcase_add_test(tests, every_row_of_the_benchmark_runs);
     tcase_add_test(tests, thought_text_and_calls_have_their_own_fields);
-    tcase_add_test(tests, an_empty_reply_is_retried_narrower_and_then_reported);
+    tcase_add_loop_test(tests, an_empty_reply_is_retried_narrower_and_then_reported, 0, 2);
     tcase_add_loop_test(tests, the_next_request_works_after_a_failure, 0, 3);
     tcase_add_test(tests, a_failed_load_after_an_unload_fails_only_those_waiting);
     tcase_add_test(tests, a_request_that_waits_for_a_load_is_told_so);
