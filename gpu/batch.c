@@ -233,8 +233,8 @@ static void add_segments(struct encoder *encoder, const struct dg_batch *batch)
     for (uint32_t i = 0; i < context->geometries->count; i++) {
         const struct dg_layer *layer = context->geometries->examples[i];
         struct dg_tile tile = dg_attention_tile(context->tuning, layer, shape->rows);
-        uint32_t most =
-            dg_min(dg_ceil_div(encoder->most_pages[i], tile.teams), context->part_rows / shape->rows);
+        uint32_t most = dg_min(dg_ceil_div(encoder->most_pages[i], tile.teams),
+                               context->part_rows / dg_max(shape->rows, 1));
         shape->attention[i].parts =
             dg_parts_for(context->tuning, tile, shape->attention[i].tiles * layer->kv_heads, most);
     }

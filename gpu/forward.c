@@ -5,7 +5,7 @@
 #include "gpu/product.h"
 #include "gpu/sizes.h"
 
-enum { HALF = 2, WORD = 4, HEADS_THREADS = 256, ROUTE_THREADS = 256, MERGE_THREADS = 128 };
+enum { HALF = 2, WORD = 4, HEADS_THREADS = 128, ROUTE_THREADS = 256, MERGE_THREADS = 128 };
 
 struct pass {
     struct dg_program *program;
@@ -40,6 +40,16 @@ static struct dg_kernel row_kernel(const struct pass *pass, enum dg_shader shade
     return (struct dg_kernel){
         shader,
         {.threads = dg_round_up(dg_ceil_div(quads, each), 64), .type = type, .width = pass->model->hidden}};
+}
+
+#define FLAGS (tile_of(pass, DG_ROLE_MIX).light_depth)
+/* Brings a layer's matrices from `first` to `last` into the cache. */
+static void warm(const struct pass *pass, const struct dg_packed *first, const struct dg_packed *last)
+{
+    if (!(FLAGS & 1)) return;
+    struct dg_kernel kernel = {DG_SHADER_WARM, {.threads = 128}};
+    struct dg_warm_args args = {first->address, 0, (uint32_t)((last->address + dg_packed_bytes(last) - first->address) / 64)};
+    DISPATCH(pass, kernel, args, dg_ceil_div(args.lines, 128 * 8), 1, 1);
 }
 
 /* One of the three normed copies that after_attention.comp leaves. */
@@ -139,10 +149,12 @@ static void project_heads(const struct pass *pass)
     for (uint32_t i = 0; i < weights->projection_count; i++) {
         product.matrix = &weights->projections[i];
         dg_product_dispatch(pass->program, &product);
-        product.outputs += (uint64_t)product.matrix->rows * WORD;
+        product.outputs += (uint64_t)product.matrix->rows * HALF;
     }
 
-    struct dg_kernel kernel = {DG_SHADER_HEADS, {.threads = HEADS_THREADS, .width = pass->layer->head_size}};
+    struct dg_kernel kernel = {
+        DG_SHADER_HEADS,
+        {.threads = dg_min(pass->layer->head_size, HEADS_THREADS), .width = pass->layer->head_size}};
     struct dg_heads_args args = {.groups = pass->tables.groups,
                                  .projected = work->projected,
                                  .query_gain = weights->query_norm.address,
@@ -159,6 +171,7 @@ static void project_heads(const struct pass *pass)
                                  .part_stride = pass->rows * product.output_stride,
                                  .epsilon = pass->model->epsilon};
     stage(pass, "head norms and RoPE");
+    warm(pass, &weights->output, &weights->output);
     DISPATCH(pass, kernel, args, pass->shape->groups, args.heads + 2 * args.kv_heads, 1);
 }
 
@@ -175,7 +188,8 @@ static void attend(const struct pass *pass)
                                {.threads = tile.teams * 32,
                                 .columns = tile.columns,
                                 .depth = tile.depth,
-                                .width = layer->head_size}};
+                                .width = layer->head_size,
+                                .heads_per_key = pass->model->heads / layer->kv_heads}};
     struct dg_attention_args args = {.tiles = pass->tables.tiles[geometry],
                                      .lists = pass->tables.lists,
                                      .queries = work->queries,
@@ -214,53 +228,60 @@ static void add_attention(const struct pass *pass)
     stage(pass, "attention output");
     args.parts = multiply(pass, DG_ROLE_OUTPUT, &pass->weights->output, work->projected, work->attended, 1);
     stage(pass, "norms after attention");
+    warm(pass, &pass->weights->router, FLAGS & 2 ? &pass->weights->router : &pass->weights->dense.down);
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
+}
+
+static struct dg_tile_lists tile_lists(const struct pass *pass)
+{
+    return dg_tile_lists_for(pass->model, pass->rows, tile_of(pass, DG_ROLE_EXPERT_UP).columns);
 }
 
 static void route(const struct pass *pass, uint32_t parts)
 {
     const struct dg_workspace *work = pass->work;
-    uint32_t columns = tile_of(pass, DG_ROLE_EXPERT_UP).columns,
-             stride = pass->weights->router.strips * DG_STRIP_ROWS;
-    struct dg_kernel kernel = {DG_SHADER_ROUTE, {.threads = ROUTE_THREADS, .columns = columns}};
-    struct dg_route_args args = {.scores = work->scores,
-                                 .expert_scales = pass->weights->expert_scales,
-                                 .picks = work->picks,
-                                 .pick_weights = work->pick_weights,
-                                 .tiles = work->expert_tiles,
+    struct dg_tile_lists lists = tile_lists(pass);
+    uint32_t stride = pass->weights->router.strips * DG_STRIP_ROWS;
+    struct dg_kernel kernel = {DG_SHADER_ROUTE, {.threads = ROUTE_THREADS, .columns = tile_of(pass, DG_ROLE_EXPERT_UP).columns}};
+    struct dg_route_args args = {.scores = work->scores, .expert_scales = pass->weights->expert_scales, .picks = work->picks,
+                                 .pick_weights = work->pick_weights, .tiles = work->expert_tiles,
                                  .finished = work->tables + offsetof(struct dg_counters, routed_rows),
                                  .touched = work->tables + offsetof(struct dg_counters, experts_touched),
-                                 .experts = pass->model->expert_count,
-                                 .used = pass->model->experts_used,
-                                 .stride = stride,
-                                 .parts = parts,
-                                 .part_stride = pass->rows * stride,
-                                 .tile_count = dg_expert_tile_limit(pass->model, pass->rows, columns)};
+                                 .experts = pass->model->expert_count, .used = pass->model->experts_used,
+                                 .stride = stride, .parts = parts, .part_stride = pass->rows * stride,
+                                 .wide_tiles = lists.wide_tiles, .narrow_tiles = lists.narrow_tiles};
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
-static void run_experts(const struct pass *pass)
+/* A dispatch for each list of tiles. The widest go first, so that short ones fill the gaps at the end. */
+static void multiply_experts(const struct pass *pass, struct dg_product product)
 {
-    const struct dg_workspace *work = pass->work;
+    struct dg_tile_lists lists = tile_lists(pass);
+    product.tiles = pass->work->expert_tiles;
+    product.tile_words = lists.tile_words;
+    for (uint32_t list = 0; list < lists.count; list++) {
+        product.columns = list ? lists.narrow_tiles : lists.wide_tiles;
+        dg_product_dispatch(pass->program, &product);
+        product.tiles += (uint64_t)product.columns * lists.tile_words * WORD;
+        product.tile.columns /= 2;
+    }
+}
+
+static void experts_gate_up(const struct pass *pass)
+{
+    struct dg_product product = gate_up_product(&pass->weights->experts, tile_of(pass, DG_ROLE_EXPERT_UP),
+                                                pass->work->expert_hidden, normed_copy(pass, 2));
+    product.picks_per_input = pass->model->experts_used;
+    multiply_experts(pass, product);
+}
+
+static void experts_down(const struct pass *pass)
+{
     const struct dg_gpu_ffn *ffn = &pass->weights->experts;
-    struct dg_product up =
-        gate_up_product(ffn, tile_of(pass, DG_ROLE_EXPERT_UP), work->expert_hidden, normed_copy(pass, 2));
-    up.tiles = work->expert_tiles;
-    up.columns = dg_expert_tile_limit(pass->model, pass->rows, up.tile.columns);
-    up.picks_per_input = pass->model->experts_used;
-    struct dg_product down = {.matrix = &ffn->down,
-                              .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
-                              .columns = up.columns,
-                              .inputs = work->expert_hidden,
-                              .outputs = work->expert_output,
-                              .tiles = up.tiles,
-                              .output_stride = pass->model->hidden,
-                              .picks_per_input = 1,
-                              .input_scale = ffn->hidden_scale};
-    stage(pass, "experts: gate, up");
-    dg_product_dispatch(pass->program, &up);
-    stage(pass, "experts: down");
-    dg_product_dispatch(pass->program, &down);
+    multiply_experts(pass, (struct dg_product){.matrix = &ffn->down, .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
+                                               .inputs = pass->work->expert_hidden, .outputs = pass->work->expert_output,
+                                               .output_stride = pass->model->hidden, .picks_per_input = 1,
+                                               .input_scale = ffn->hidden_scale});
 }
 
 /* The router and the routing are too small to fill the device, so the dense FFN runs beside them. */
@@ -286,17 +307,24 @@ static void feed_forward(const struct pass *pass)
                                      .decoder_scale = pass->layer->decoder_scale};
 
     stage(pass, "dense gate, up; router");
-    dense_gate_up(pass, &weights->dense);
+    if (!(FLAGS & 2)) dense_gate_up(pass, &weights->dense);
     uint32_t score_parts =
         multiply(pass, DG_ROLE_ROUTER, &weights->router, work->scores, normed_copy(pass, 1),
                  weights->router_norm.scale * sqrtf((float)pass->model->hidden));
     stage(pass, "dense down; routing");
     route(pass, score_parts);
-    args.parts = dense_down(pass, &weights->dense);
-    run_experts(pass);
+    if (!(FLAGS & 2)) args.parts = dense_down(pass, &weights->dense);
+    stage(pass, "experts: gate, up");
+    if (FLAGS & 2) dense_gate_up(pass, &weights->dense);
+    experts_gate_up(pass);
+    stage(pass, "experts: down");
+    if (FLAGS & 2) args.parts = dense_down(pass, &weights->dense);
+    experts_down(pass);
 
     struct dg_kernel kernel = row_kernel(pass, DG_SHADER_AFTER_FFN, 0);
     stage(pass, "norms after FFN");
+    if (!last)
+        warm(pass, weights[1].projections, &weights[1].projections[weights[1].projection_count - 1]);
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 

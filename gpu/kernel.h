@@ -20,6 +20,7 @@ enum dg_shader {
     /* The rest are the same for every method. */
     DG_SHADER_PACK,
     DG_SHADER_BOUND,
+    DG_SHADER_WARM,
     DG_SHADER_RECALL,
     DG_SHADER_EMBED,
     DG_SHADER_HEADS,
@@ -42,6 +43,7 @@ struct dg_constants {
     uint32_t epilogue, gathered; /* see matmul.comp */
     uint32_t width;              /* of a row, a head or a chunk of logits */
     uint32_t chunks;             /* in a row of logits */
+    uint32_t heads_per_key;
 };
 
 struct dg_matrix_constants {

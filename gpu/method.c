@@ -15,7 +15,7 @@ struct trial {
     uint32_t held[32][HELD];
     uint8_t packed[ROWS * DEPTH * 2];
     uint16_t inputs[COLUMNS][DEPTH];
-    float outputs[COLUMNS][ROWS];
+    float outputs[COLUMNS][ROWS], peaks[COLUMNS];
 };
 
 #define ADDRESS_OF(buffer, field) ((buffer)->address + offsetof(struct trial, field))
@@ -106,14 +106,15 @@ static int check_product(struct dg_pipelines *pipelines, struct dg_program *prog
 
     struct dg_tuning tuning;
     dg_tuning_choose(&tuning, &pipelines->device->survey, pipelines->method);
-    dg_product_dispatch(program,
-                        &(struct dg_product){.matrix = &packed,
-                                             .tile = dg_tile_for(&tuning, DG_ROLE_DENSE_DOWN, COLUMNS),
-                                             .columns = COLUMNS,
-                                             .inputs = ADDRESS_OF(buffer, inputs),
-                                             .outputs = ADDRESS_OF(buffer, outputs),
-                                             .output_stride = ROWS,
-                                             .input_scale = scale});
+    dg_product_dispatch(program, &(struct dg_product){.matrix = &packed,
+                                                      .tile = dg_tile_for(&tuning, DG_ROLE_HEAD, COLUMNS),
+                                                      .epilogue = DG_PEAKS,
+                                                      .peaks = ADDRESS_OF(buffer, peaks),
+                                                      .columns = COLUMNS,
+                                                      .inputs = ADDRESS_OF(buffer, inputs),
+                                                      .outputs = ADDRESS_OF(buffer, outputs),
+                                                      .output_stride = ROWS,
+                                                      .input_scale = scale});
     if (dg_program_run(program, pipelines, error))
         return -1;
     for (uint32_t i = 0; i < COLUMNS * ROWS; i++) {
@@ -153,19 +154,18 @@ int dg_method_choose(struct dg_pipelines *pipelines, const struct dg_gpu_options
     const struct dg_survey *survey = &pipelines->device->survey;
     bool direct =
         survey->narrow_shape && survey->properties.limits.maxComputeSharedMemorySize >= DIRECT_SHARED_BYTES;
+    enum dg_method first = !pipelines->device->matrices ? DG_SCALAR : direct ? DG_DIRECT : DG_STAGED;
     enum dg_method last = options->tier == DG_TIER_MATRIX ? DG_STAGED : DG_SCALAR;
-    for (enum dg_method method = !pipelines->device->matrices ? DG_SCALAR
-                                 : direct                     ? DG_DIRECT
-                                                              : DG_STAGED;
-         ; method++) {
+    for (enum dg_method method = first; method <= last; method++) {
         struct dg_error cause;
+        if (method != first && options->log)
+            options->log(error->message);
         if (try_method(pipelines, method, &cause) == 0)
             return 0;
         dg_error_set(error, cause.kind, "%s cannot run %s: %s", survey->info.name, names[method],
                      cause.message);
-        if (method == last || cause.kind == DG_DEVICE_LOST || cause.kind == DG_NO_MEMORY)
-            return -1;
-        if (options->log)
-            options->log(error->message);
+        if (cause.kind == DG_DEVICE_LOST || cause.kind == DG_NO_MEMORY)
+            break;
     }
+    return -1;
 }

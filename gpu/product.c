@@ -34,7 +34,7 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
                                 .strips = tile.strips,
                                 .columns = tile.columns,
                                 .depth = depth_for(tile.depth, matrix->type),
-                                .light_depth = depth_for(tile.light_depth, matrix->type),
+                                .light_depth = DG_BITS(matrix->type) > 8 ? 0 : tile.light_depth & 1,
                                 .epilogue = product->epilogue,
                                 .gathered = gathered}};
     struct dg_matmul_args args = {.weights = matrix->address,
@@ -48,7 +48,7 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
                                   .columns = product->columns,
                                   .output_stride = product->output_stride,
                                   .part_stride = product->columns * product->output_stride,
-                                  .picks_per_input = product->picks_per_input,
+                                  .tile_words = product->tile_words, .picks_per_input = product->picks_per_input,
                                   .scale = 1 / product->input_scale,
                                   .output_scale = product->output_scale};
     uint32_t blocks = dg_ceil_div(matrix->rows, dg_block_rows(tile));

@@ -12,7 +12,7 @@ struct dg_product {
     uint32_t epilogue, parts;
     uint32_t columns; /* rows of the batch; with `tiles`, the most tiles that there can be */
     uint64_t inputs, outputs, tiles, peaks;
-    uint32_t output_stride, picks_per_input;
+    uint32_t output_stride, tile_words, picks_per_input;
     float input_scale, output_scale;
 };
 

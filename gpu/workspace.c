@@ -17,10 +17,15 @@ static uint64_t pool_bytes(const struct dg_layer *layer, const struct dg_capacit
     return page_bytes(layer) * (layer->sliding ? capacity->sliding_pages : capacity->global_pages);
 }
 
-uint32_t dg_expert_tile_limit(const struct dg_model *model, uint32_t rows, uint32_t columns)
+struct dg_tile_lists dg_tile_lists_for(const struct dg_model *model, uint32_t rows, uint32_t columns)
 {
     uint32_t picks = rows * model->experts_used, touched = dg_min(model->expert_count, picks);
-    return touched + (picks - touched) / columns;
+    struct dg_tile_lists lists = {1, touched + (picks - touched) / columns, touched, DG_TILE_HEADER + columns};
+    while (columns >> lists.count >= DG_NARROW_TILE)
+        lists.count++;
+    if (lists.count > 1) /* then every wide tile is more than half full */
+        lists.wide_tiles = dg_min(lists.wide_tiles, picks / (columns / 2 + 1));
+    return lists;
 }
 
 static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struct dg_model *model,
@@ -33,25 +38,26 @@ static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struc
         projected = dg_max(projected, layer->query.rows + layer->key.rows * (layer->sliding ? 2 : 1));
     }
     uint64_t attended = (uint64_t)model->heads * head_size * HALF;
-    uint64_t tile_words = 0;
-    for (uint32_t columns = DG_MIN_COLUMNS; columns <= DG_MAX_COLUMNS; columns += 8)
-        tile_words = dg_max((uint32_t)tile_words,
-                            dg_expert_tile_limit(model, batch_rows, columns) * (DG_TILE_HEADER + columns));
+    uint32_t tile_words = 0;
+    for (uint32_t columns = DG_MIN_COLUMNS; columns <= DG_MAX_COLUMNS; columns *= 2) {
+        struct dg_tile_lists lists = dg_tile_lists_for(model, batch_rows, columns);
+        tile_words = dg_max(tile_words, (lists.wide_tiles + (lists.count - 1) * lists.narrow_tiles) * lists.tile_words);
+    }
 
     w->projected_room = part_rows * projected;
-    w->projected = dg_take(cursor, w->projected_room * WORD);
+    w->projected = dg_take(cursor, w->projected_room * HALF);
     w->queries = dg_take(cursor, rows * attended);
     w->attended = dg_take(cursor, rows * attended);
     w->partial = dg_take(cursor, part_rows * attended);
     w->log_totals = dg_take(cursor, part_rows * model->heads * WORD);
     w->dense_hidden = dg_take(cursor, rows * dg_round_up(model->dense_width, DG_STEP_VALUES) * HALF);
-    w->dense_output = dg_take(cursor, part_rows * model->hidden * WORD);
-    w->scores = dg_take(cursor, part_rows * dg_round_up(model->expert_count, DG_STRIP_ROWS) * WORD);
+    w->dense_output = dg_take(cursor, part_rows * model->hidden * HALF);
+    w->scores = dg_take(cursor, part_rows * dg_round_up(model->expert_count, DG_STRIP_ROWS) * HALF);
     w->picks = dg_take(cursor, picks * WORD);
     w->pick_weights = dg_take(cursor, picks * WORD);
-    w->expert_tiles = dg_take(cursor, tile_words * WORD);
+    w->expert_tiles = dg_take(cursor, (uint64_t)tile_words * WORD);
     w->expert_hidden = dg_take(cursor, picks * dg_round_up(model->expert_width, DG_STEP_VALUES) * HALF);
-    w->expert_output = dg_take(cursor, picks * model->hidden * WORD);
+    w->expert_output = dg_take(cursor, picks * model->hidden * HALF);
 }
 
 static void lay_out_head(struct dg_workspace *w, uint64_t *cursor, const struct dg_model *model,
@@ -64,7 +70,7 @@ static void lay_out_head(struct dg_workspace *w, uint64_t *cursor, const struct 
     w->peaks = dg_take(cursor, rows * w->logit_stride / DG_MIN_BLOCK_ROWS * WORD);
     w->distributions = dg_take(cursor, rows * sizeof(struct dg_distribution));
     w->flat_weights = dg_take(cursor, flat_rows * w->logit_stride * HALF);
-    w->mixed = dg_take(cursor, (uint64_t)w->part_rows * model->hidden * WORD);
+    w->mixed = dg_take(cursor, (uint64_t)w->part_rows * model->hidden * HALF);
 }
 
 /* Returns the size. */

@@ -22,17 +22,17 @@ struct dg_workspace {
     uint64_t normed;       /* half [3][R][D] */
 
     /* While the layers run. */
-    uint64_t projected;                    /* f32 parts: queries, keys and values; then attention's output */
+    uint64_t projected;                    /* parts: queries, keys and values; then attention's output */
     uint64_t queries, attended;            /* half [R][H][d] */
     uint64_t partial, log_totals;          /* parts of `attended`, and f32 parts of [R][H] */
-    uint64_t dense_hidden, dense_output;   /* half [R][F], f32 parts of [R][D] */
-    uint64_t scores, picks, pick_weights;  /* f32 parts of [R][N], then [R][k] each */
+    uint64_t dense_hidden, dense_output;   /* half [R][F], parts of [R][D] */
+    uint64_t scores, picks, pick_weights;  /* parts of [R][N], then [R][k] each */
     uint64_t expert_tiles;                 /* see interface.h */
-    uint64_t expert_hidden, expert_output; /* half [R][k][X], f32 [R][k][D] */
+    uint64_t expert_hidden, expert_output; /* half [R][k][X], sums [R][k][D] */
 
     /* While the head runs, in the same memory. */
     uint64_t logits, peaks, distributions, flat_weights;
-    uint64_t mixed; /* f32 parts of [rows][D] */
+    uint64_t mixed; /* parts of [rows][D] */
 };
 
 uint64_t dg_workspace_footprint(const struct dg_model *model, const struct dg_capacity *capacity,
@@ -47,7 +47,11 @@ int dg_workspace_create(struct dg_workspace *workspace, struct dg_device *device
                         uint64_t table_bytes, struct dg_error *error);
 void dg_workspace_free(struct dg_workspace *workspace, struct dg_device *device);
 
-/* The most expert tiles of `columns` that a batch of `rows` can need. */
-uint32_t dg_expert_tile_limit(const struct dg_model *model, uint32_t rows, uint32_t columns);
+/* The lists of expert tiles for a batch of `rows`, if the widest has `columns`: see interface.h. */
+struct dg_tile_lists {
+    uint32_t count, wide_tiles, narrow_tiles, tile_words;
+};
+
+struct dg_tile_lists dg_tile_lists_for(const struct dg_model *model, uint32_t rows, uint32_t columns);
 
 #endif

@@ -9,11 +9,11 @@ ARGUMENTS(dg_after_ffn_args);
 vec4 mix_experts(uint quad)
 {
     vec4 sum = vec4(0);
-    for (uint first = 0; first < args.used; first += 4) {
-        [[unroll]] for (uint i = 0; i < 4; i++) {
+    for (uint first = 0; first < args.used; first += 8) {
+        [[unroll]] for (uint i = 0; i < 8; i++) {
             uint pick = gl_WorkGroupID.x * args.used + min(first + i, args.used - 1);
             float weight = Floats(args.pick_weights).v[pick];
-            sum += Floats4(args.experts).v[pick * ROW_QUADS + quad] * (first + i < args.used ? weight : 0);
+            sum += unpack_sums(Words2(args.experts).v[pick * ROW_QUADS + quad]) * (first + i < args.used ? weight : 0);
         }
     }
     return sum;

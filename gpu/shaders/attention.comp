@@ -29,7 +29,8 @@ const float MASKED = -1e30;
 
 shared float earlier_peaks[COLUMNS], totals[COLUMNS];
 dg_query_tile queries;
-uint heads_per_key, end_page;
+shared uint64_t page_addresses[2 * TEAMS]; // of this block and the next, in turn
+uint first_page, end_page;
 uint query_words[FETCHES];
 uvec4 fetched[FETCHES], ahead[DEPTH * 4];
 float total; // a quarter of column thread / 4's
@@ -38,15 +39,26 @@ float total; // a quarter of column thread / 4's
 uint head_of(uint column)
 {
     uint index = queries.first_column + column;
-    return (queries.row + index / heads_per_key) * args.heads + gl_WorkGroupID.y * heads_per_key +
-           index % heads_per_key;
+    return (queries.row + index / HEADS_PER_KEY) * args.heads + gl_WorkGroupID.y * HEADS_PER_KEY +
+           index % HEADS_PER_KEY;
 }
 
 // Past the end, the last page stands in: masked, but finite.
+uint fetch_page(uint block)
+{
+    return Words(args.lists).v[queries.list + min(block + thread % TEAMS, queries.end_page - 1)];
+}
+
+void put_page(uint block, uint page)
+{
+    if (thread < TEAMS)
+        page_addresses[(block + thread) % (2 * TEAMS)] =
+            head_in_page(args.pages, args.canvas_pages, page, args.kv_heads, gl_WorkGroupID.y);
+}
+
 uint64_t page_at(uint index)
 {
-    uint page = Words(args.lists).v[queries.list + min(index, end_page - 1)];
-    return head_in_page(args.pages, args.canvas_pages, page, args.kv_heads, gl_WorkGroupID.y);
+    return page_addresses[index % (2 * TEAMS)];
 }
 
 uint value_strip(uint s)
@@ -83,26 +95,25 @@ void fetch_queries(uint step)
         fetched[i] = Words4(args.queries + uint64_t(query_words[i]) * 16).v[step * 8];
 }
 
-void score(uint block, uint tiles)
+void score(uint block)
 {
     clear_sums(SCORES, 1);
-    EACH_STEP for (uint unit = 0; unit < KEY_UNITS; unit++) {
-        uint step = unit / 2;
-        if (unit % 2 == 0) {
-            [[unroll]] for (uint i = 0; i < FETCHES; i++)
-                put_fetched(i, step % 2, fetched[i]);
-            fetch_queries((step + 1) % KEY_STEPS);
-            barrier();
+    EACH_STEP for (uint step = 0; step < KEY_STEPS; step++) {
+        [[unroll]] for (uint i = 0; i < FETCHES; i++)
+            put_fetched(i, step % 2, fetched[i]);
+        fetch_queries((step + 1) % KEY_STEPS);
+        barrier();
+        EACH_STEP for (uint half_step = 0; half_step < 2; half_step++) {
+            take_unit(0, block, step * 2 + half_step);
+            multiply(SCORES, 1, step % 2, half_step);
         }
-        take_unit(0, block, unit);
-        multiply(SCORES, 1, step % 2, unit % 2, tiles);
     }
-    settle(SCORES, 1, tiles);
+    settle(SCORES);
 }
 
 int causal_shift(uint column)
 {
-    return int((queries.first_column + column) / heads_per_key) * queries.causal;
+    return int((queries.first_column + column) / HEADS_PER_KEY) * queries.causal;
 }
 
 void mask_scores(uint page)
@@ -133,7 +144,8 @@ float shrinkage(uint column)
 void exponentiate()
 {
     FOR_MY_COLUMNS(tile, c)
-        raise_peak(my_column(tile, c), key_of(largest(get_sums(SCORES, tile, c))));
+        my_peaks[tile * 2 + c] = key_of(largest(get_sums(SCORES, tile, c)));
+    raise_peaks();
     barrier();
     FOR_MY_COLUMNS(tile, c) {
         uint column = my_column(tile, c);
@@ -153,16 +165,21 @@ void exponentiate()
         earlier_peaks[thread] = value_of(column_peaks[thread]);
 }
 
-void add_values(uint block, uint tiles)
+void add_strips(uint block, uint first)
 {
-    [[unroll]] for (uint first = 0; first < VALUE_STRIPS; first += TOGETHER) {
-        EACH_STEP for (uint n = 0; n < VALUE_STEPS * 2; n++) {
+    EACH_STEP for (uint step = 0; step < VALUE_STEPS; step++) {
+        EACH_STEP for (uint half_step = 0; half_step < 2; half_step++) {
             [[unroll]] for (uint s = 0; s < TOGETHER; s++)
-                take_unit(s, block, KEY_UNITS + first * VALUE_STEPS * 2 + n * TOGETHER + s);
-            multiply(first, TOGETHER, n / 2, n % 2, tiles);
+                take_unit(s, block, KEY_UNITS + first * VALUE_STEPS * 2 + (step * 2 + half_step) * TOGETHER + s);
+            multiply(first, TOGETHER, step, half_step);
         }
-        settle(first, TOGETHER, tiles);
     }
+    settle(first);
+}
+
+void add_values(uint block)
+{
+    UP_TO_4(group, VALUE_STRIPS / TOGETHER, add_strips(block, group * TOGETHER));
     barrier();
 }
 
@@ -192,24 +209,18 @@ void store_attended()
 void main()
 {
     queries = QueryTiles(args.tiles).v[gl_WorkGroupID.x];
-    heads_per_key = args.heads / args.kv_heads;
     uint blocks = (queries.end_page - queries.first_page + TEAMS - 1) / TEAMS;
-    uint first_page = queries.first_page + blocks * gl_WorkGroupID.z / gl_NumWorkGroups.z * TEAMS;
+    first_page = queries.first_page + blocks * gl_WorkGroupID.z / gl_NumWorkGroups.z * TEAMS;
     end_page = min(queries.first_page + blocks * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z * TEAMS,
                    queries.end_page);
-#ifdef METHOD_DIRECT
-    const uint tiles = TILES;
-#else
-    uint tiles = (queries.columns + 7) / 8;
-#endif
 
     [[unroll]] for (uint i = 0; i < FETCHES; i++)
         query_words[i] = head_of(min(fetched_column(i), queries.columns - 1)) * (WIDTH / 8) + thread % 8;
-    if (first_page < end_page) {
-        fetch_queries(0);
-        [[unroll]] for (uint unit = 0; unit < DEPTH; unit++)
-            load_unit(unit, first_page, unit);
-    }
+    fetch_queries(0);
+    put_page(first_page, fetch_page(first_page));
+    barrier();
+    [[unroll]] for (uint unit = 0; unit < DEPTH; unit++)
+        load_unit(unit, first_page, unit);
     if (thread < COLUMNS) {
         column_peaks[thread] = key_of(MASKED);
         earlier_peaks[thread] = MASKED;
@@ -218,10 +229,12 @@ void main()
     clear_sums(0, VALUE_STRIPS);
 
     [[dont_unroll]] for (uint block = first_page; block < end_page; block += TEAMS) {
-        score(block, tiles);
+        uint next_page = fetch_page(block + TEAMS);
+        score(block);
+        put_page(block + TEAMS, next_page);
         mask_scores(block + team);
         exponentiate();
-        add_values(block, tiles);
+        add_values(block);
     }
     store_attended();
 }

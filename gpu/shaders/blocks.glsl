@@ -75,8 +75,10 @@ uint stored_value(uint64_t block, uint i)
 // The bits of the block's f16 scale and minimum.
 uvec2 wide_scales(uint64_t block)
 {
-    if (TYPE == DG_MXFP4)
-        return uvec2(packHalf2x16(vec2(ldexp(1.0, clamp(int(byte_at(block, 0)) - 128, -30, 15)), 0)), 0);
+    if (TYPE == DG_MXFP4) {
+        int exponent = clamp(int(byte_at(block, 0)) - 128, -25, 15);
+        return uvec2(exponent >= -14 ? (exponent + 15) << 10 : 0x400 >> (-14 - exponent), 0);
+    }
     uint offset = TYPE == DG_Q2_K ? 80 : TYPE == DG_Q3_K ? 108 : TYPE == DG_Q6_K ? 208 : 0;
     return uvec2(short_at(block, offset), DG_HAS_MIN(TYPE) ? short_at(block, offset + 2) : 0);
 }

@@ -35,13 +35,14 @@ layout(constant_id = 6) const uint EPILOGUE = DG_STORE;
 layout(constant_id = 7) const bool GATHERED = false;
 layout(constant_id = 8) const uint WIDTH = 256;
 layout(constant_id = 9) const uint CHUNKS = 1;
-layout(constant_id = 10) const uint SUBGROUP = 32;
-layout(constant_id = 11) const uint MATRIX_M = 16;
-layout(constant_id = 12) const uint MATRIX_N = 16;
-layout(constant_id = 13) const uint MATRIX_K = 16;
-layout(constant_id = 14) const uint ORDER_A = 0;
-layout(constant_id = 15) const uint ORDER_B = 0;
-layout(constant_id = 16) const uint ORDER_SUM = 0;
+layout(constant_id = 10) const uint HEADS_PER_KEY = 1;
+layout(constant_id = 11) const uint SUBGROUP = 32;
+layout(constant_id = 12) const uint MATRIX_M = 16;
+layout(constant_id = 13) const uint MATRIX_N = 16;
+layout(constant_id = 14) const uint MATRIX_K = 16;
+layout(constant_id = 15) const uint ORDER_A = 0;
+layout(constant_id = 16) const uint ORDER_B = 0;
+layout(constant_id = 17) const uint ORDER_SUM = 0;
 const uint THREADS = gl_WorkGroupSize.x;
 
 #define BUFFER(name, type, align) \
@@ -64,6 +65,13 @@ BUFFER(OutFloats, float, 4);
 BUFFER(OutFloats4, vec4, 16);
 BUFFER(Distributions, dg_distribution, 16);
 
+// Loops of at most 2 or 4 turns, written out. NVIDIA's compiler may ignore [[unroll]] on a long body, and then
+// keeps the arrays that it indexes in memory.
+#define ONCE(n, i, count, statement) if (n < (count)) { const uint i = n; statement; }
+#define UP_TO_2(i, count, statement) ONCE(0, i, count, statement) ONCE(1, i, count, statement)
+#define UP_TO_4(i, count, statement) \
+    UP_TO_2(i, count, statement) ONCE(2, i, count, statement) ONCE(3, i, count, statement)
+
 const float LOG2_E = 1.4426950409, LOWEST = -3e38;
 
 uvec2 pack_halves(vec4 values)
@@ -74,6 +82,40 @@ uvec2 pack_halves(vec4 values)
 vec4 unpack_halves(uvec2 words)
 {
     return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
+}
+
+// A product's sums have no useful bound, yet f32 would double their traffic. So four neighbours share a word
+// pair: a 14-bit fraction each, and in the bits left over the f32 exponent of the largest.
+uvec2 pack_sums(vec4 sums)
+{
+    uvec4 bits = floatBitsToUint(sums) & 0x7fffffffu;
+    uint exponent = max(max(bits.x, bits.y), max(bits.z, bits.w)) >> 23;
+    // Adding 1.5 * 2^23 rounds a fraction and leaves it in the low bits.
+    vec4 fractions = clamp(sums * uintBitsToFloat((253 - min(exponent, 252)) << 23) * 8192, -8191, 8191);
+    uvec4 low = floatBitsToUint(fractions + 12582912.0) & 0x3fffu;
+    return low.xz | low.yw << 14 | uvec2(exponent << 28, exponent >> 4 << 28);
+}
+
+vec4 unpack_sums(uvec2 words)
+{
+    uint exponent = words.x >> 28 | words.y >> 28 << 4;
+    ivec4 fractions = ivec4(words.xxyy << uvec4(18, 4, 18, 4)) >> 18;
+    return vec4(fractions) / 4096 * uintBitsToFloat(exponent << 23);
+}
+
+// Adds up a product whose depth was split. Loads go four at a time, since each is a trip to memory.
+vec4 sum_parts(uint64_t parts, uint count, uint stride, uint quad)
+{
+    vec4 sum = vec4(0);
+    for (uint first = 0; first < count; first += 4) {
+        uvec2 loaded[4];
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            loaded[i] = Words2(parts).v[min(first + i, count - 1) * (stride / 4) + quad];
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            if (first + i < count)
+                sum += unpack_sums(loaded[i]);
+    }
+    return sum;
 }
 
 // Integers that sort as their floats do, for atomicMax. The mapping is its own inverse.

@@ -1,76 +1,76 @@
 #version 460
 // Norms and turns one head of 8 tokens, and stores it as queries, or as keys or values in a page.
-// Workgroup (group of places, head): H query heads, G key heads, G value heads. 256 threads.
+// Workgroup (group of places, head): H query heads, G key heads, G value heads.
 #include "common.glsl"
 #include "pages.glsl"
 
 ARGUMENTS(dg_heads_args);
 SOURCE(Groups, dg_page_group, 4);
 
-const uint HALF = WIDTH / 2, TURNS = HALF / 32, TILE_STRIDE = WIDTH + 4;
+// A token has LANES threads, and each turns TURNS quads of the first half of the head with their partners.
+const uint LANES = THREADS / DG_GROUP_TOKENS, HALF_QUADS = WIDTH / 8, TURNS = HALF_QUADS / LANES;
+const uint TILE_STRIDE = WIDTH / 4 + 1;
 const uint QUERY = 0, KEY = 1, VALUE = 2;
 
-shared float tile[DG_GROUP_TOKENS * TILE_STRIDE];
-shared float squares[DG_GROUP_TOKENS * 32];
+shared uvec2 tile[DG_GROUP_TOKENS * TILE_STRIDE]; // 4 halves each
+shared float squares[THREADS];
 
 // Devices compute sines well only near zero. The first part of 2π is short, so that its multiples are exact.
-vec2 turn(vec2 pair, float angle)
+void turn(inout vec4 first, inout vec4 second, vec4 angles)
 {
-    precise float turns = round(angle * 0.15915494309);
-    precise float reduced = (angle - turns * 6.28125) - turns * 0.0019353071796;
-    float c = cos(reduced), s = sin(reduced);
-    return vec2(pair.x * c - pair.y * s, pair.y * c + pair.x * s);
+    precise vec4 turns = round(angles * 0.15915494309);
+    precise vec4 reduced = (angles - turns * 6.28125) - turns * 0.0019353071796;
+    vec4 c = cos(reduced), s = sin(reduced), turned = first * c - second * s;
+    second = second * c + first * s;
+    first = turned;
 }
 
 void fill_tile(dg_page_group group, uint kind, uint source_head)
 {
-    uint token = gl_LocalInvocationIndex / 32, lane = gl_LocalInvocationIndex % 32;
-    bool present = token >= group.begin && token < group.end;
-    Floats gain = Floats(kind == QUERY ? args.query_gain : args.key_gain);
-    vec2 pairs[TURNS], gains[TURNS];
-    float rates[TURNS], square = 0;
-    [[unroll]] for (uint j = 0; j < TURNS; j++) {
-        pairs[j] = vec2(0);
-        gains[j] = vec2(gain.v[j * 32 + lane], gain.v[HALF + j * 32 + lane]);
-        rates[j] = Floats(args.rates).v[j * 32 + lane];
+    uint token = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;
+    uint parts = token >= group.begin && token < group.end ? args.parts : 0;
+    uint at = ((group.row + token) * args.stride + source_head * WIDTH) / 4 + lane;
+    vec4 quads[TURNS * 2], gains[TURNS * 2], rates[TURNS];
+    [[unroll]] for (uint i = 0; i < TURNS * 2; i++) {
+        quads[i] = vec4(0);
+        gains[i] = Floats4(kind == QUERY ? args.query_gain : args.key_gain).v[i * LANES + lane];
+        rates[i % TURNS] = Floats4(args.rates).v[i % TURNS * LANES + lane];
     }
-    for (uint part = 0; present && part < args.parts; part++) {
-        uint at = part * args.part_stride + (group.row + token) * args.stride + source_head * WIDTH + lane;
-        Floats source = Floats(args.projected + uint64_t(at) * 4);
-        [[unroll]] for (uint j = 0; j < TURNS; j++)
-            pairs[j] += vec2(source.v[j * 32], source.v[HALF + j * 32]);
-    }
-    [[unroll]] for (uint j = 0; j < TURNS; j++)
-        square += dot(pairs[j], pairs[j]);
+    for (uint part = 0; part < parts; part++)
+        [[unroll]] for (uint i = 0; i < TURNS * 2; i++)
+            quads[i] += unpack_sums(Words2(args.projected).v[part * (args.part_stride / 4) + at + i * LANES]);
+    float square = 0;
+    [[unroll]] for (uint i = 0; i < TURNS * 2; i++)
+        square += dot(quads[i], quads[i]);
     squares[gl_LocalInvocationIndex] = square;
     barrier();
 
     square = 0;
-    [[unroll]] for (uint i = 0; i < 32; i++)
-        square += squares[token * 32 + i];
+    [[unroll]] for (uint i = 0; i < LANES; i++)
+        square += squares[token * LANES + i];
     float inverse = inversesqrt(square / WIDTH + args.epsilon);
-    [[unroll]] for (uint j = 0; j < TURNS; j++) {
-        vec2 pair = pairs[j] * inverse;
-        if (kind != VALUE)
-            pair = turn(pair * gains[j], float(group.position + token) * rates[j]);
-        tile[token * TILE_STRIDE + j * 32 + lane] = pair.x;
-        tile[token * TILE_STRIDE + HALF + j * 32 + lane] = pair.y;
+    [[unroll]] for (uint i = 0; i < TURNS; i++) {
+        vec4 first = quads[i] * inverse, second = quads[TURNS + i] * inverse;
+        if (kind != VALUE) {
+            first *= gains[i];
+            second *= gains[TURNS + i];
+            turn(first, second, float(group.position + token) * rates[i]);
+        }
+        tile[token * TILE_STRIDE + i * LANES + lane] = pack_halves(first);
+        tile[token * TILE_STRIDE + HALF_QUADS + i * LANES + lane] = pack_halves(second);
     }
     barrier();
 }
 
-uint packed_pair(uint token, uint dimension, uint distance)
+uvec2 quad_at(uint token, uint quad)
 {
-    uint at = token * TILE_STRIDE + dimension;
-    return packHalf2x16(vec2(tile[at], tile[at + distance]));
+    return tile[token * TILE_STRIDE + quad];
 }
 
 void store_query(dg_page_group group, uint head, uint w)
 {
     uint token = w / (WIDTH / 8), word = w % (WIDTH / 8);
-    uvec4 values;
-    [[unroll]] for (uint c = 0; c < 4; c++)
-        values[c] = packed_pair(token, word * 8 + c * 2, 1);
+    uvec4 values = uvec4(quad_at(token, word * 2), quad_at(token, word * 2 + 1));
     if (token >= group.begin && token < group.end)
         OutWords4(args.queries).v[((group.row + token) * args.heads + head) * (WIDTH / 8) + word] = values;
 }
@@ -81,19 +81,21 @@ void store_fragment(dg_page_group group, uint kind, OutWords4 page, uint w)
     uint at;
     if (kind == KEY) {
         uint t = w % 4, g = w / 4 % 2, f = w / 8 % 8, step = w / 64;
-        [[unroll]] for (uint c = 0; c < 4; c++) {
-            uint token = g * 4 + f % 2 * 2 + c % 2;
-            values[c] = packed_pair(token, step * 64 + t * 16 + f / 2 * 4 + c / 2 * 2, 1);
-            kept[c] = token < group.begin ? ~0u : 0;
-        }
+        uint token = g * 4 + f % 2 * 2, quad = step * 16 + t * 4 + f / 2;
+        values = uvec4(quad_at(token, quad), quad_at(token + 1, quad)).xzyw;
+        kept = uvec4(lessThan(token + uvec4(0, 1, 0, 1), uvec4(group.begin))) * 0xffffffffu;
         at = key_word(step, f, group.index * 2 + g, t);
     } else {
-        uint g = w % 8, f = w / 8 % 4, strip = w / 32;
-        [[unroll]] for (uint c = 0; c < 4; c++) {
-            uint token = f / 2 * 4 + c / 2 * 2;
-            values[c] = packed_pair(token, strip * 32 + g * 4 + f % 2 * 2 + c % 2, TILE_STRIDE);
-            kept[c] = token + 1 < group.begin ? ~0u : token < group.begin ? 0xffffu : 0;
+        uint g = w % 8, f = w / 8 % 4, strip = w / 32, token = f / 2 * 4;
+        uvec4 pairs; // of dimensions, for each of 4 tokens
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            uvec2 quad = quad_at(token + i, strip * 8 + g);
+            pairs[i] = f % 2 == 0 ? quad.x : quad.y;
         }
+        uvec4 shifts = uvec4(0, 16, 0, 16), tokens = token + uvec4(0, 0, 2, 2);
+        values = (pairs.xxzz >> shifts & 0xffffu) | pairs.yyww >> shifts << 16;
+        kept = uvec4(lessThan(tokens, uvec4(group.begin))) * 0xffffu +
+               uvec4(lessThan(tokens + 1, uvec4(group.begin))) * 0xffff0000u;
         at = value_word(strip, group.index % 2 * 4 + f, g, group.index / 2);
     }
     if (group.begin > 0)

@@ -25,12 +25,14 @@
 #define DG_NONE 0xffffffffu
 
 /* What matmul.comp does with its sums. */
-#define DG_STORE 0u /* f32 [part][column][row] */
+#define DG_STORE 0u /* packed sums (see common.glsl), 2 bytes each: [part][column][row] */
 #define DG_GELU 1u  /* half [column][row / 2]: rows alternate gate and up */
-#define DG_PEAKS 2u /* as DG_STORE, and each workgroup's largest value of each column */
+#define DG_PEAKS 2u /* f32 [column][row], and each workgroup's largest value of each column */
 
 /* An expert tile is DG_TILE_HEADER words (the expert, how many columns) and then one pick for each column.
- * Pick row * k + i is the i-th expert of that row. */
+ * Pick row * k + i is the i-th expert of that row. Most experts get few picks, so there is a list of tiles for
+ * each width, from the widest down by halves to DG_NARROW_TILE. All tiles take the room of the widest. */
+#define DG_NARROW_TILE 16u
 #define DG_TILE_HEADER 4u
 
 /* Marks a page of the canvases' scratch pool in a page list. */
@@ -93,6 +95,11 @@ struct dg_bound_args {
     uint32_t steps;
 };
 
+struct dg_warm_args {
+    uint64_t data, unused;
+    uint32_t lines;
+};
+
 struct dg_layout_args {
     uint64_t indices, held;
 };
@@ -102,7 +109,7 @@ struct dg_matmul_args {
     uint64_t tiles, peaks;
     uint32_t rows, strips, steps, columns;
     uint32_t output_stride, part_stride; /* in values */
-    uint32_t picks_per_input;
+    uint32_t tile_words, picks_per_input;
     float scale, output_scale;
 };
 
@@ -143,7 +150,8 @@ struct dg_after_attention_args {
 
 struct dg_route_args {
     uint64_t scores, expert_scales, picks, pick_weights, tiles, finished, touched;
-    uint32_t experts, used, stride, parts, part_stride, tile_count;
+    uint32_t experts, used, stride, parts, part_stride;
+    uint32_t wide_tiles, narrow_tiles; /* room in the widest list, and in each other one */
 };
 
 struct dg_after_ffn_args {

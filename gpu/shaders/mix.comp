@@ -57,7 +57,7 @@ void multiply_block(uint block)
                 operands[f].pairs[c] = unpack_pair(ahead[half_step * 4 + f % 2 * 2 + c % 2][f / 2 * 2 + c / 2]);
             }
             fetch_weights(block * COLUMN_STEPS + step + 1, half_step);
-            multiply(0, 1, step, half_step, TILES);
+            multiply(0, 1, step, half_step);
         }
     }
 }
@@ -69,6 +69,7 @@ void main()
         return;
     uint first = blocks * gl_WorkGroupID.z / gl_NumWorkGroups.z, end = blocks * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z;
     clear_sums(0, 1);
+    hide_constants((args.stride + thread) >> 31);
     fetch_embedding(first);
     fetch_weights(first * COLUMN_STEPS, 0);
     fetch_weights(first * COLUMN_STEPS, 1);
@@ -82,7 +83,7 @@ void main()
             multiply_block(block);
         barrier();
     }
-    settle(0, 1, TILES);
+    settle(0);
 
     [[unroll]] for (uint quad = 0; quad < TILES / 2; quad++) {
         mat4 mixed = transpose(mat4(get_sums(0, quad * 2, 0), get_sums(0, quad * 2, 1), get_sums(0, quad * 2 + 1, 0),
@@ -90,6 +91,6 @@ void main()
         uint at = gl_WorkGroupID.z * args.part_stride / 4 + embedding_step * 16 + lane_t * 4 + first_quad + quad;
         [[unroll]] for (uint row = 0; row < 4; row++)
             if (first_row + row < rows)
-                OutFloats4(args.mixed).v[at + (first_row + row) * (WIDTH / 4)] = mixed[row];
+                OutWords2(args.mixed).v[at + (first_row + row) * (WIDTH / 4)] = pack_sums(mixed[row]);
     }
 }

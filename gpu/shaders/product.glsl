@@ -5,13 +5,13 @@
 //
 // The includer sets
 //   SUM_STRIPS    strips of sums that a team keeps
-//   TOGETHER      most strips in one multiply()
+//   TOGETHER      strips in one multiply(); only the direct method can take fewer
 //   COLUMN_STEPS  steps of 64 values that a column has room for
 // and one of three methods gives
-//   multiply(first, strips, step, half_step, tiles)   adds `operands` times that half of the columns' step
-//   settle(first, strips, tiles)                      makes the products so far visible in the sums
-//   get_sums(), set_sums()                            the 4 rows of one column
-//   word_place(word)                                  where 8 values of a step lie in a column
+//   multiply(first, strips, step, half_step)   adds `operands` times that half of the columns' step
+//   settle(first)                              makes the products so far visible in the sums
+//   get_sums(), set_sums()                     the 4 rows of one column
+//   word_place(word)                           where 8 values of a step lie in a column
 // The whole workgroup must make the first two calls together.
 
 const uint TEAMS = THREADS / 32, TILES = COLUMNS / 8;
@@ -63,9 +63,10 @@ uint my_column(uint tile, uint c)
 
 void clear_sums(uint first, uint strips)
 {
-    [[unroll]] for (uint strip = 0; strip < strips; strip++)
+    [[unroll]] for (uint strip = 0; strip < SUM_STRIPS; strip++)
         FOR_MY_COLUMNS(tile, c)
-            set_sums(first + strip, tile, c, vec4(0));
+            if (strip < strips)
+                set_sums(first + strip, tile, c, vec4(0));
     clear_pending();
 }
 
@@ -98,15 +99,29 @@ void put_rows(uint column, vec4 rows)
 }
 
 shared int column_peaks[COLUMNS];
+int my_peaks[TILES * 2]; // keys, by tile and then column
 
-void raise_peak(uint column, int key)
+// Raises column_peaks to my_peaks.
+void raise_peaks()
 {
 #ifdef METHOD_DIRECT
-    [[unroll]] for (uint across = 4; across < 32; across *= 2)
-        key = max(key, subgroupShuffleXor(key, across));
-    if (lane_g == 0)
+    // Eight lanes with eight values each trade halves three times, and end with one value each.
+    [[unroll]] for (uint first = 0; first < TILES * 2; first += 8) {
+        int keys[8];
+        [[unroll]] for (uint i = 0; i < 8; i++)
+            keys[i] = my_peaks[min(first + i, TILES * 2 - 1)];
+        [[unroll]] for (uint i = 0; i < 7; i++) {
+            uint span = i < 4 ? 4 : i < 6 ? 2 : 1, n = i % span;
+            bool upper = (lane_g & span) != 0;
+            keys[n] = max(upper ? keys[n + span] : keys[n], subgroupShuffleXor(upper ? keys[n] : keys[n + span], span * 4));
+        }
+        uint mine = min(first + lane_g, TILES * 2 - 1);
+        atomicMax(column_peaks[my_column(mine / 2, mine % 2)], keys[0]);
+    }
+#else
+    FOR_MY_COLUMNS(tile, c)
+        atomicMax(column_peaks[my_column(tile, c)], my_peaks[tile * 2 + c]);
 #endif
-        atomicMax(column_peaks[column], key);
 }
 
 float largest(vec4 values)

@@ -26,30 +26,31 @@ void set_sums(uint strip, uint tile, uint c, vec4 values)
         sums[(strip * TILES + tile) * 2 + row / 2][ELEMENT(ORDER_SUM, row % 2 * 2 + c)] = values[row];
 }
 
-void multiply(uint first, uint strips, uint step, uint half_step, uint tiles)
+void multiply_tile(uint first, uint strips, uint tile, uint at)
 {
-    uint at = lane_g * COLUMN_STRIDE + step * 8 + lane_t * 2 + half_step;
-    [[unroll]] for (uint tile = 0; tile < TILES; tile++) {
-        if (tile >= tiles)
-            continue;
-        uvec4 word = columns[at + tile * 8 * COLUMN_STRIDE];
-        [[unroll]] for (uint q = 0; q < 2; q++) {
-            coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
-            [[unroll]] for (uint i = 0; i < 4; i++)
-                b[ELEMENT(ORDER_B, i)] = unpack_pair(word[q * 2 + i / 2])[i % 2];
-            [[unroll]] for (uint n = 0; n < TOGETHER * 2; n++) {
-                uint strip = n / 2, p = n % 2, sum = ((first + strip) * TILES + tile) * 2 + p;
-                if (strip >= strips)
-                    continue;
-                coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
-                [[unroll]] for (uint i = 0; i < 8; i++)
-                    a[ELEMENT(ORDER_A, i)] = operands[strip * 4 + q * 2 + p].pairs[i / 2][i % 2];
+    uvec4 word = columns[at + tile * 8 * COLUMN_STRIDE];
+    [[unroll]] for (uint q = 0; q < 2; q++) {
+        coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            b[ELEMENT(ORDER_B, i)] = unpack_pair(word[q * 2 + i / 2])[i % 2];
+        [[unroll]] for (uint n = 0; n < TOGETHER * 2; n++) {
+            uint strip = n / 2, p = n % 2, sum = ((first + strip) * TILES + tile) * 2 + p;
+            coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
+            [[unroll]] for (uint i = 0; i < 8; i++)
+                a[ELEMENT(ORDER_A, i)] = operands[strip * 4 + q * 2 + p].pairs[i / 2][i % 2];
+            if (strip < strips)
                 sums[sum] = coopMatMulAdd(a, b, sums[sum]);
-            }
         }
     }
 }
 
+void multiply(uint first, uint strips, uint step, uint half_step)
+{
+    uint at = lane_g * COLUMN_STRIDE + step * 8 + lane_t * 2 + half_step;
+    [[unroll]] for (uint tile = 0; tile < TILES; tile++)
+        multiply_tile(first, strips, tile, at);
+}
+
 // Products land in the sums at once.
-void settle(uint first, uint strips, uint tiles) {}
+void settle(uint first) {}
 void clear_pending() {}

@@ -22,24 +22,20 @@ vec4 operand_column(uint strip, uint k)
                 operands[f + 1].pairs[c + 1][i]);
 }
 
-void multiply(uint first, uint strips, uint step, uint half_step, uint tiles)
+void multiply_column(uint column, uint at)
 {
-    uint at = step * 8 + lane_t * 2 + half_step;
-    [[unroll]] for (uint tile = 0; tile < TILES; tile++) {
-        if (tile >= tiles)
-            continue;
-        [[unroll]] for (uint i = 0; i < 8; i++) {
-            uint column = tile * 8 + i;
-            uvec4 word = columns[at + column * COLUMN_STRIDE];
-            [[unroll]] for (uint k = 0; k < 8; k++) {
-                vec4 value = vec4(unpackHalf2x16(word[k / 2])[k % 2]);
-                [[unroll]] for (uint strip = 0; strip < strips; strip++) {
-                    uint sum = strip * COLUMNS + column;
-                    pending[sum] = fma(operand_column(strip, k), value, pending[sum]);
-                }
-            }
-        }
+    uvec4 word = columns[at + column * COLUMN_STRIDE];
+    [[unroll]] for (uint k = 0; k < 8; k++) {
+        vec4 value = vec4(unpackHalf2x16(word[k / 2])[k % 2]);
+        [[unroll]] for (uint strip = 0; strip < TOGETHER; strip++)
+            pending[strip * COLUMNS + column] = fma(operand_column(strip, k), value, pending[strip * COLUMNS + column]);
     }
+}
+
+void multiply(uint first, uint strips, uint step, uint half_step)
+{
+    [[unroll]] for (uint column = 0; column < COLUMNS; column++)
+        multiply_column(column, step * 8 + lane_t * 2 + half_step);
 }
 
 // Each of two lanes ends with the total of the one that it keeps.
@@ -49,9 +45,9 @@ vec4 exchange(vec4 first, vec4 second, uint across)
     return (keeps_first ? first : second) + subgroupShuffleXor(keeps_first ? second : first, across);
 }
 
-void settle(uint first, uint strips, uint tiles)
+void settle(uint first)
 {
-    [[unroll]] for (uint strip = 0; strip < strips; strip++) {
+    [[unroll]] for (uint strip = 0; strip < TOGETHER; strip++) {
         [[unroll]] for (uint i = 0; i < TILES * 2; i++) {
             uint at = strip * COLUMNS + i / 2 * 8 + i % 2;
             sums[(first + strip) * TILES * 2 + i] += exchange(exchange(pending[at], pending[at + 2], 1),

@@ -34,15 +34,13 @@ void clear_pending()
         pending[i] = Sum(0);
 }
 
-void multiply_stage(uint strip, uint at, uint tiles)
+void multiply_stage(uint strip, uint at)
 {
     [[unroll]] for (uint word = 0; word < 4; word += MATRIX_K / 8) {
         coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA> a[ROW_BLOCKS];
         [[unroll]] for (uint m = 0; m < ROW_BLOCKS; m++)
             coopMatLoad(a[m], stage, block_at(m) + word, STAGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
         [[unroll]] for (uint n = 0; n < COLUMN_BLOCKS; n++) {
-            if (n * MATRIX_N >= tiles * 8)
-                continue;
             coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB> b;
             coopMatLoad(b, columns, at + n * MATRIX_N * COLUMN_STRIDE + word, COLUMN_STRIDE,
                         gl_CooperativeMatrixLayoutColumnMajor);
@@ -54,9 +52,9 @@ void multiply_stage(uint strip, uint at, uint tiles)
     }
 }
 
-void multiply(uint first, uint strips, uint step, uint half_step, uint tiles)
+void multiply(uint first, uint strips, uint step, uint half_step)
 {
-    [[unroll]] for (uint strip = 0; strip < strips; strip++) {
+    [[unroll]] for (uint strip = 0; strip < TOGETHER; strip++) {
         [[unroll]] for (uint row = 0; row < 4; row++) {
             uvec4 word;
             [[unroll]] for (uint i = 0; i < 4; i++)
@@ -64,14 +62,14 @@ void multiply(uint first, uint strips, uint step, uint half_step, uint tiles)
             stage[((thread & ~3u) + row) * STAGE_STRIDE + lane_t] = word;
         }
         share_stage();
-        multiply_stage(strip, step * 8 + half_step * 4, tiles);
+        multiply_stage(strip, step * 8 + half_step * 4);
         share_stage();
     }
 }
 
-void settle(uint first, uint strips, uint tiles)
+void settle(uint first)
 {
-    [[unroll]] for (uint strip = 0; strip < strips; strip++) {
+    [[unroll]] for (uint strip = 0; strip < TOGETHER; strip++) {
         [[unroll]] for (uint n = 0; n < COLUMN_BLOCKS; n++) {
             [[unroll]] for (uint m = 0; m < ROW_BLOCKS; m++)
                 coopMatStore(pending[(strip * ROW_BLOCKS + m) * COLUMN_BLOCKS + n], stage, block_at(m),

@@ -1,18 +1,19 @@
 #version 460
 // Picks each row's experts, a workgroup a row. The workgroup that finishes last then sorts all the picks into
-// tiles of COLUMNS, which saves a dispatch. A pick's place in its tile varies, but no result depends on it.
+// tiles of up to COLUMNS, which saves a dispatch. A pick's place in its tile varies, but no result depends on it.
 #include "common.glsl"
 
 ARGUMENTS(dg_route_args);
 layout(buffer_reference, std430, buffer_reference_align = 4) coherent buffer Shared { uint v[]; };
 
 const uint TILE_WORDS = DG_TILE_HEADER + COLUMNS, BURST = 8;
+const uint LISTS = COLUMNS <= DG_NARROW_TILE ? 1 : COLUMNS == 2 * DG_NARROW_TILE ? 2 : COLUMNS == 4 * DG_NARROW_TILE ? 3 : 4;
 
 shared ivec4 keys[MAX_EXPERTS / 4];
 shared float best[MAX_EXPERTS_USED];
 shared uint best_experts[MAX_EXPERTS_USED];
-shared uint counts[MAX_EXPERTS], places[MAX_EXPERTS];
-shared uint finished, touched, tiles_used;
+shared uint counts[MAX_EXPERTS], placed[MAX_EXPERTS], first_tiles[MAX_EXPERTS], last_tiles[MAX_EXPERTS];
+shared uint finished, touched, list_lengths[LISTS];
 
 #define FOR_MY(i, count) for (uint i = gl_LocalInvocationIndex; i < (count); i += THREADS)
 
@@ -31,12 +32,7 @@ uint total_of(uvec4 values)
 void pick_experts(uint row, uint quads)
 {
     FOR_MY(quad, quads) {
-        vec4 scores = vec4(0);
-        for (uint first = 0; first < args.parts; first += BURST)
-            [[unroll]] for (uint i = 0; i < BURST; i++) {
-                uint at = min(first + i, args.parts - 1) * args.part_stride + row * args.stride;
-                scores += Floats4(args.scores).v[at / 4 + quad] * float(first + i < args.parts);
-            }
+        vec4 scores = sum_parts(args.scores, args.parts, args.part_stride, row * args.stride / 4 + quad);
         // Whatever the scores are, even NaN, the ranks must be distinct and the padding last.
         ivec4 four;
         [[unroll]] for (uint i = 0; i < 4; i++)
@@ -75,8 +71,9 @@ void visit_picks(bool placing)
         [[unroll]] for (uint i = 0; i < BURST; i++) {
             uint pick = first + i * THREADS;
             if (pick < count && placing) {
-                uint place = atomicAdd(places[experts[i]], 1);
-                OutWords(args.tiles).v[place / COLUMNS * TILE_WORDS + DG_TILE_HEADER + place % COLUMNS] = pick;
+                uint e = experts[i], place = atomicAdd(placed[e], 1);
+                uint tile = place / COLUMNS < counts[e] / COLUMNS ? first_tiles[e] + place / COLUMNS : last_tiles[e];
+                OutWords(args.tiles).v[tile * TILE_WORDS + DG_TILE_HEADER + place % COLUMNS] = pick;
             } else if (pick < count) {
                 atomicAdd(counts[experts[i]], 1);
             }
@@ -89,43 +86,48 @@ void write_header(uint tile, uint expert, uint count)
     OutWords2(args.tiles).v[tile * TILE_WORDS / 2] = uvec2(expert, count);
 }
 
-// The fullest experts go first, so that the short tiles fill the gaps at the end.
-void lay_out_tiles(uint quads)
+uint list_start(uint list)
 {
-    FOR_MY(quad, quads)
-        keys[quad] = ivec4(counts[quad * 4], counts[quad * 4 + 1], counts[quad * 4 + 2], counts[quad * 4 + 3]);
-    barrier();
+    return list == 0 ? 0 : args.wide_tiles + (list - 1) * args.narrow_tiles;
+}
+
+// An expert gets as many full tiles as it can, and for the rest the narrowest that will do.
+void lay_out_tiles()
+{
     FOR_MY(e, args.experts) {
-        uint count = counts[e];
-        if (count == 0)
-            continue;
-        uvec4 earlier = uvec4(0);
-        for (uint quad = 0; quad < quads; quad++)
-            earlier += before(quad, int(count), e) * ((uvec4(keys[quad]) + COLUMNS - 1) / COLUMNS);
-        uint tile = total_of(earlier);
-        places[e] = tile * COLUMNS;
-        for (uint done = 0; done < count; done += COLUMNS)
-            write_header(tile++, e, min(count - done, COLUMNS));
-        atomicMax(tiles_used, tile);
-        atomicAdd(touched, 1);
+        uint full = counts[e] / COLUMNS, rest = counts[e] % COLUMNS, list = 0;
+        while (list + 1 < LISTS && rest <= COLUMNS >> (list + 1))
+            list++;
+        uint first = atomicAdd(list_lengths[0], full + uint(rest != 0 && list == 0)), last = first + full;
+        if (rest != 0 && list != 0)
+            last = list_start(list) + atomicAdd(list_lengths[list], 1);
+        for (uint i = 0; i < full; i++)
+            write_header(first + i, e, COLUMNS);
+        if (rest != 0)
+            write_header(last, e, rest);
+        first_tiles[e] = first;
+        last_tiles[e] = last;
+        atomicAdd(touched, uint(counts[e] != 0));
     }
     barrier();
-    FOR_MY(tile, args.tile_count)
-        if (tile >= tiles_used)
-            write_header(tile, 0, 0);
+    for (uint list = 0; list < LISTS; list++)
+        FOR_MY(i, list_start(list + 1) - list_start(list) - list_lengths[list])
+            write_header(list_start(list) + list_lengths[list] + i, 0, 0);
 }
 
 void main()
 {
     uint quads = (args.experts + 3) / 4;
-    FOR_MY(e, quads * 4)
-        counts[e] = 0;
+    FOR_MY(e, args.experts)
+        counts[e] = placed[e] = 0;
+    FOR_MY(list, LISTS)
+        list_lengths[list] = 0;
     pick_experts(gl_WorkGroupID.x, quads);
     memoryBarrierBuffer();
     barrier();
     if (gl_LocalInvocationIndex == 0) {
         finished = atomicAdd(Shared(args.finished).v[0], 1) + 1;
-        touched = tiles_used = 0;
+        touched = 0;
     }
     barrier();
     if (finished != gl_NumWorkGroups.x)
@@ -134,7 +136,7 @@ void main()
     memoryBarrierBuffer();
     visit_picks(false);
     barrier();
-    lay_out_tiles(quads);
+    lay_out_tiles();
     visit_picks(true);
     if (gl_LocalInvocationIndex == 0) {
         Shared(args.finished).v[0] = 0;

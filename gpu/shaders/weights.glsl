@@ -18,7 +18,7 @@ const uint HIGH_BITS = BITS % 4, LOW_BITS = BITS - HIGH_BITS;
 const uint LOW_PLANES = LOW_BITS / 2, FRAGMENT_WORDS = LOW_BITS / 4;
 const uint WIDE_BYTES = DG_WIDE_BYTES(TYPE), STEP_BYTES = DG_STEP_BYTES(TYPE);
 const bool TABLED = TYPE == DG_IQ4_NL || TYPE == DG_IQ4_XS || TYPE == DG_MXFP4;
-const uint BIAS = HAS_MIN || TABLED ? 0u : TYPE == DG_Q3_K ? 4u : 1u << (BITS - 1);
+const uint BIAS = TYPE == DG_Q4_1 || TYPE == DG_Q5_1 || TABLED ? 0u : TYPE == DG_Q2_K ? 2u : TYPE == DG_Q3_K ? 4u : 1u << (BITS - 1);
 
 struct Fragment {
     Pair pairs[4];
@@ -84,20 +84,32 @@ uvec2 load_narrow(uint64_t strip, uint step, uint lane)
     return HAS_MIN ? Words2(at).v[0] : uvec2(Words(at).v[0], 0);
 }
 
-// An integer in the mantissa of the f16 1024 is that much above it, which spares a conversion.
+// An integer in the mantissa of the f16 1024 is that much above it, which spares a conversion. An instruction
+// can mask and set bits at once, but holds only one constant: a kernel that cares hides these from the compiler.
+uint halves_1024 = 0x64006400u, halves_64 = 0x54005400u;
+
+void hide_constants(uint unknown_zero)
+{
+    halves_1024 |= unknown_zero;
+    halves_64 |= unknown_zero;
+}
+
 Pair small_integers(uint bits, uint bias)
 {
-    return unpack_pair(bits | 0x64006400u) - Pair(1024 + bias);
+    return unpack_pair(bits | halves_1024) - Pair(1024 + bias);
 }
 
 Scales scales_of(uvec4 wide, uvec2 narrow, uint p)
 {
-    Scales scales = Scales(unpack_pair(wide[p]), unpack_pair(wide[2 + p]));
-    if (NESTED) {
-        scales.scale *= small_integers(narrow.x >> 8 * p & 0x00ff00ffu, 128);
-        scales.offset *= -small_integers(narrow.y >> 8 * p & 0x00ff00ffu, 0);
-    }
-    return scales;
+    Pair scale = unpack_pair(wide[p]), minimum = unpack_pair(wide[2 + p]);
+    if (!NESTED)
+        return Scales(scale, minimum);
+    // The products round in f16. Counting from the middle of the range, with the minimum's rounding put back,
+    // keeps that error in proportion to the weight.
+    Pair a = small_integers(narrow.x >> 8 * p & 0x00ff00ffu, 128), b = small_integers(narrow.y >> 8 * p & 0x00ff00ffu, 0);
+    precise Pair lowest = minimum * b;
+    precise Pair offset = fma(scale * Pair(BIAS), a, -lowest) - fma(minimum, b, -lowest);
+    return Scales(scale * a, offset);
 }
 
 float tabled(uint q)
@@ -116,7 +128,7 @@ Pair integers_of(uint words[8], uint high, uint f, uint c)
         return Pair(tabled(words[0] >> 4 * c), tabled(words[0] >> (16 + 4 * c)));
     // Odd pairs stay 4 bits up, in the mantissa of 64 instead, so that two pairs share their shifts.
     uint up = c % 2 * 4, position = high_position(f, c);
-    uint bits = (words[0] >> c / 2 * 8 & 0x000f000fu << up) | (up == 0 ? 0x64006400u : 0x54005400u);
+    uint bits = (words[0] >> c / 2 * 8 & 0x000f000fu << up) | (up == 0 ? halves_1024 : halves_64);
     if (HIGH_BITS != 0)
         bits |= (position < 4 ? high << (4 - position) : high >> (position - 4)) &
                 ((1u << HIGH_BITS) - 1) * 0x00100010u << up;

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tests/backend/state.h"
 #include "tests/backend/subjects.h"
-#include "tests/support/rig.h"
 
 enum { BATCH_ROWS = 320, CONTEXT = 2048 };
 
@@ -17,6 +17,7 @@ struct folder {
     const char *path;
     bool near_ties; /* in routing, so that below f32 a few rows take another expert */
     json_t *cases;
+    const struct subject *subject;
 };
 
 static const char *text(const json_t *object, const char *field)
@@ -52,19 +53,33 @@ static const json_t *find_case(const struct folder *folder, const char *field, c
     return NULL;
 }
 
-/* A self-conditioned case comes after the step whose logits it names. */
+static const float *logits_in(struct test_rig *rig, const struct folder *folder, const json_t *item,
+                              size_t rows)
+{
+    size_t size;
+    const float *logits = test_read_file(&rig->arena, path_in(folder, text(item, "logits")), &size);
+    ck_assert_uint_eq(size, rows * rig->model->vocabulary * sizeof *logits);
+    return logits;
+}
+
+/* A self-conditioned case gives the logits of the step before. An f32 back end runs that step itself. A GPU
+ * is given them: its own would be rounded, and the temperature would magnify that into another case. */
 static const float *denoise(const struct test_sequence *sequence, const struct folder *folder,
                             const json_t *item, float temperature)
 {
+    struct test_rig *rig = sequence->rig;
     const json_t *condition = json_object_get(item, "self_cond"), *canvas = json_object_get(item, "canvas");
-    if (json_is_object(condition)) {
+    size_t rows = json_array_size(canvas);
+    float earlier = (float)json_number_value(json_object_get(condition, "temperature"));
+    if (json_is_object(condition) && folder->subject->open_gpu) {
+        set_gpu_state(sequence,
+                      state_from_logits(rig, logits_in(rig, folder, condition, rows), rows, earlier), rows);
+    } else if (json_is_object(condition)) {
         const json_t *before = find_case(folder, "logits", text(condition, "logits"));
         ck_assert(json_equal(json_object_get(before, "prompt"), json_object_get(item, "prompt")));
-        denoise(sequence, folder, before,
-                (float)json_number_value(json_object_get(condition, "temperature")));
+        denoise(sequence, folder, before, earlier);
     }
-    return test_denoise(sequence, ids(sequence->rig, canvas), json_array_size(canvas), temperature,
-                        json_is_object(condition));
+    return test_denoise(sequence, ids(rig, canvas), rows, temperature, json_is_object(condition));
 }
 
 static const float *run_diffusion(struct test_rig *rig, const struct folder *folder, const json_t *item,
@@ -99,16 +114,15 @@ static const float *run_left_to_right(struct test_rig *rig, const json_t *item, 
 static struct test_distance run_case(struct test_rig *rig, const struct folder *folder, const json_t *item)
 {
     test_rig_reset(rig);
-    size_t rows, size;
+    size_t rows;
     const float *logits =
         rig->model->canvas ? run_diffusion(rig, folder, item, &rows) : run_left_to_right(rig, item, &rows);
-    const float *expected = test_read_file(&rig->arena, path_in(folder, text(item, "logits")), &size);
-    ck_assert_uint_eq(size, rows * rig->model->vocabulary * sizeof *expected);
-    return test_distance(logits, expected, rows, rig->model->vocabulary);
+    return test_distance(logits, logits_in(rig, folder, item, rows), rows, rig->model->vocabulary);
 }
 
-static void check_model(const struct subject *subject, const struct folder *folder, const char *file)
+static void check_model(const struct folder *folder, const char *file)
 {
+    const struct subject *subject = folder->subject;
     struct dg_backend *backend = subject_open(subject);
     if (!backend)
         return;
@@ -140,11 +154,12 @@ static void check_folder(const struct subject *subject, struct folder folder)
 {
     json_t *index = json_load_file(path_in(&folder, "cases.json"), 0, NULL);
     folder.cases = json_object_get(index, "cases");
+    folder.subject = subject;
     ck_assert_msg(json_array_size(folder.cases) > 0, "no cases in %s", folder.path);
     for (size_t i = 0; i < json_array_size(folder.cases); i++) {
         const json_t *item = json_array_get(folder.cases, i);
         if (item == find_case(&folder, "model", text(item, "model")))
-            check_model(subject, &folder, text(item, "model"));
+            check_model(&folder, text(item, "model"));
     }
     json_decref(index);
 }

@@ -1,0 +1,127 @@
+/* What is particular to the Vulkan back end: choosing a device, its memory, its cache file, its use of the
+ * API. */
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "gpu/vulkan.h"
+#include "tests/backend/subjects.h"
+#include "tests/support/random_model.h"
+#include "tests/support/rig.h"
+
+#define VALIDATION_LAYER "VK_LAYER_KHRONOS_validation"
+
+START_TEST(a_device_that_is_not_there_is_named)
+{
+    struct dg_gpu_info devices[DG_MAX_GPUS];
+    uint32_t count = dg_gpu_list(devices);
+    struct dg_error error;
+    ck_assert_ptr_null(dg_gpu_open(&(struct dg_gpu_options){.index = (int)count}, &error));
+    ck_assert_int_eq(error.kind, DG_UNSUPPORTED);
+    ck_assert_msg(strstr(error.message, "no Vulkan") != NULL, "%s", error.message);
+}
+END_TEST
+
+/* Loads a small model and runs every kernel on it. Returns the best token of the last step's first row. */
+static int32_t exercise(struct dg_backend *backend)
+{
+    struct test_arena arena = {0};
+    struct test_recipe recipe = test_recipe();
+    const struct dg_model *model = test_random_model(&arena, &recipe);
+    struct test_rig rig;
+    test_rig_open(&rig, backend, model, 1, 400, 64);
+    ck_assert_uint_le(backend->device_bytes, backend->ops->footprint(backend, model, &rig.capacity));
+
+    struct test_sequence sequence = test_sequence(&rig);
+    test_encode(&sequence, test_tokens(&rig, 300), 300, 0);
+    struct dg_segment canvas;
+    for (int step = 0; step < 3; step++) {
+        canvas = test_canvas(&sequence, test_tokens(&rig, model->canvas), model->canvas, 4, step > 0);
+        canvas.candidate_count = 3;
+        canvas.candidates = test_alloc(&arena, (size_t)model->canvas * 3, sizeof *canvas.candidates);
+        if (step > 0)
+            canvas.logits = NULL;
+        test_run(&rig, &canvas, 1);
+    }
+    int32_t best = canvas.rows[0].best;
+    ck_assert_int_eq(canvas.candidates[0].token, best);
+    test_rig_close(&rig);
+    test_arena_free(&arena);
+    return best;
+}
+
+static bool has_validation_layer(void)
+{
+    VkLayerProperties layers[64];
+    uint32_t count = sizeof layers / sizeof *layers;
+    vkEnumerateInstanceLayerProperties(&count, layers);
+    for (uint32_t i = 0; i < count; i++)
+        if (strcmp(layers[i].layerName, VALIDATION_LAYER) == 0)
+            return true;
+    puts("skipped: Vulkan validation (the layer is not installed)");
+    return false;
+}
+
+START_TEST(validation_is_silent)
+{
+    char log[] = "/tmp/dgemma-validation-XXXXXX";
+    if (!has_validation_layer())
+        return;
+    ck_assert_int_eq(close(mkstemp(log)), 0);
+    unlink(log); /* so that it exists afterwards only if the layer ran */
+    setenv("VK_INSTANCE_LAYERS", VALIDATION_LAYER, 1);
+    setenv("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true", 1);
+    setenv("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,warn", 1);
+    setenv("VK_KHRONOS_VALIDATION_DEBUG_ACTION", "VK_DBG_LAYER_ACTION_LOG_MSG", 1);
+    setenv("VK_KHRONOS_VALIDATION_LOG_FILENAME", log, 1);
+    struct dg_backend *backend = subject_open(subject_of(_i));
+    if (backend)
+        exercise(backend);
+
+    char complaints[2048] = "";
+    FILE *file = fopen(log, "r");
+    unlink(log);
+    ck_assert_msg(file != NULL, "the validation layer did not run");
+    size_t length = fread(complaints, 1, sizeof complaints - 1, file);
+    fclose(file);
+    ck_assert_msg(length == 0, "%s", complaints);
+}
+END_TEST
+
+START_TEST(a_damaged_pipeline_cache_is_replaced)
+{
+    char folder[] = "/tmp/dgemma-cache-XXXXXX", pattern[PATH_MAX];
+    struct dg_error error;
+    struct dg_gpu_options options = {.index = DG_GPU_BEST, .tier = subject_of(_i)->tier};
+    struct dg_backend *backend = subject_open(subject_of(_i));
+    if (!backend)
+        return;
+    backend->ops->close(backend);
+    options.cache_folder = mkdtemp(folder);
+    int32_t best = exercise(dg_gpu_open(&options, &error));
+
+    glob_t files;
+    struct stat status;
+    snprintf(pattern, sizeof pattern, "%s/*", folder);
+    ck_assert_int_eq(glob(pattern, 0, NULL, &files), 0);
+    ck_assert_uint_eq(files.gl_pathc, 1);
+    ck_assert_int_eq(truncate(files.gl_pathv[0], 20), 0);
+    ck_assert_int_eq(exercise(dg_gpu_open(&options, &error)), best);
+    ck_assert_int_eq(stat(files.gl_pathv[0], &status), 0);
+    ck_assert_int_gt(status.st_size, 20);
+    unlink(files.gl_pathv[0]);
+    globfree(&files);
+    rmdir(folder);
+}
+END_TEST
+
+TEST_SUITE(device)
+{
+    tcase_add_test(tests, a_device_that_is_not_there_is_named);
+    add_for_subjects(tests, validation_is_silent, REFERENCE + 1, 1);
+    add_for_subjects(tests, a_damaged_pipeline_cache_is_replaced, REFERENCE + 1, 1);
+}
