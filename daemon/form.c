@@ -48,7 +48,8 @@ static int read_schema(struct dg_form *form, struct dg_request *request)
         DG_STRING("Answer with JSON only, without a code fence. It must fit this JSON Schema:\n");
     if (read_tree(form, request, DG_OPTION_SCHEMA, &form->schema))
         return -1;
-    if (!form->schema || form->must_call || (tell->given && !tell->flag))
+    /* The toy cannot read a schema, and the text of one distracts it. */
+    if (!form->schema || form->must_call || !(tell->given ? tell->flag : !request->assets->demo))
         return 0;
     dg_text_add(&form->instruction, words.bytes, words.length);
     dg_notation_add_json(&form->instruction, form->schema);

@@ -91,11 +91,11 @@ ROWS: list[tuple[str, str, Callable[[Case], Case]]] = [
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--number", type=int, default=100, help="of cases for each row (100)")
-    parser.add_argument("--no-schema-prompt", action="store_true", help="do not show the model the schema")
+    parser.add_argument("--schema-prompt", action="store_true", help="show the schema even to the demo model")
     parser.add_argument("--model", type=Path, help="for --dgemmad")
     client.add_daemon_options(parser)
     options = parser.parse_args()
-    settings = {"schema_prompt": not options.no_schema_prompt, "max_tokens": 96}
+    settings = {"schema_prompt": options.schema_prompt or None, "max_tokens": 96}
     with client.connected(options) as daemon:
         for title, task, change in ROWS:
             cases = [change(case) for case in fresh_cases(task, max(options.number, 1), 0)]

@@ -134,7 +134,7 @@ WEATHER = tool("get_weather", record(city=TEXT))
             {},
             {"schema": record(name=TEXT, age=INTEGER, city=TEXT)},
         ),
-        ("What is 3 + 4 + 5?", {"think": True}, {"schema": INTEGER}),
+        ("7 + 1?", {"think": True}, {"schema": INTEGER}),
         ("What is the weather in Paris?", {"tools": [WEATHER]}, {"tool_choice": "required"}),
         ("What is the weather in Paris?", {"tools": [WEATHER]}, {"schema": INTEGER}),
         (
@@ -146,9 +146,7 @@ WEATHER = tool("get_weather", record(city=TEXT))
 )
 def test_a_model_that_is_right_pays_no_step(demo_daemon, prompt, plain, guided):
     def outcome(options):
-        result = demo_daemon.connect().call(
-            "generate", messages=user(prompt), seed=1, schema_prompt=False, **options
-        )
+        result = demo_daemon.connect().call("generate", messages=user(prompt), seed=1, **options)
         calls = [(call["name"], call["arguments"]) for call in result["calls"]]
         return result["text"], result["thought"], calls, result["finish"], result["usage"]["steps"]
 
