@@ -24,3 +24,6 @@ include cpu/module.am
 include gpu/module.am
 include daemon/module.am
 include client/module.am
+include completions/module.am
+include examples/module.am
+include man/module.am

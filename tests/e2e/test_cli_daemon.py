@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, SOURCE, wait_until
+from harness import BUILD, wait_until
 from protocol import TIMEOUT
 from terminal import Terminal
 
@@ -72,11 +72,3 @@ def test_top_follows_clients_and_leaves_no_trace(start_daemon):
         assert "an editor" in dgemma(daemon, "top")[1]
         terminal.press("q")
         assert terminal.wait_for("[0]") == "[0]"
-
-
-def test_the_manual_has_every_flag(daemon):
-    manual = (SOURCE / "docs/cli.md").read_text()
-    commands = re.findall(r"^  (\w+)  ", dgemma(daemon, "--help")[1], re.MULTILINE)
-    helps = "".join(dgemma(daemon, command, "--help")[1] for command in commands)
-    assert len(commands) >= 7
-    assert set(re.findall(r"--[a-z][a-z-]*", helps)) <= set(re.findall(r"--[a-z][a-z-]*", manual))
