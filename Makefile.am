@@ -15,15 +15,33 @@ include_HEADERS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE
+EXTRA_DIST = .clang-format .clang-tidy .editorconfig debian docs pyproject.toml quickstart scripts
+
+dist_doc_DATA = LICENSE
+dist_pkgdata_DATA = model/demo.gguf
+EXTRA_DIST += model/demo-scores.json
 
 include tests/module.am
 include proto/module.am
 include model/module.am
 include cpu/module.am
 include gpu/module.am
+include gpu/shaders/prebuilt.am
 include daemon/module.am
 include client/module.am
+include systemd/module.am
 include completions/module.am
 include examples/module.am
 include man/module.am
+
+dist-hook: dist-spirv
+	chmod -R u+w '$(distdir)'
+	find '$(distdir)' \( -name __pycache__ -o -name '.*_cache' -o -name '*~' \) -prune -exec rm -rf {} +
+
+# The package is built from the tarball, whose SPIR-V gives it the matrix tier whatever glslc there is.
+deb: dist
+	rm -rf deb && mkdir deb && tar -C deb -xf $(distdir).tar.gz
+	cd deb/$(distdir) && env -u MAKEFLAGS -u MAKELEVEL DEB_BUILD_OPTIONS="nocheck $$DEB_BUILD_OPTIONS" \
+		dpkg-buildpackage --build=binary --no-sign
+	mv deb/*.deb . && rm -rf deb
+.PHONY: deb

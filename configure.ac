@@ -23,6 +23,7 @@ PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
 DG_SHADER_COMPILER
+DG_INSTALL_FOLDERS
 DG_MAN_PAGES
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])

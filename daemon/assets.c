@@ -3,13 +3,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "config.h"
 #include "model/chat.h"
 
 #define DEMO_NAME "dgemma demo (toy)"
 
+/* It is sought from the program's own folder, so that an installed tree can be moved. */
+static bool find_installed_demo(char path[PATH_MAX])
+{
+    char program[PATH_MAX] = "";
+    const char *slash =
+        readlink("/proc/self/exe", program, sizeof program - 1) > 0 ? strrchr(program, '/') : NULL;
+    return slash &&
+           snprintf(path, PATH_MAX, "%.*s/" DG_DATA_FROM_BIN "/demo.gguf", (int)(slash - program), program) <
+               PATH_MAX &&
+           !access(path, F_OK);
+}
+
 static int load(struct dg_assets *assets, const char *path, struct dg_error *error)
 {
+    char demo[PATH_MAX];
+    if (!*path && find_installed_demo(demo))
+        path = demo;
     if (!*path)
         return dg_fail(error, DG_INVALID,
                        "no model is set: give --model FILE, or `model` in the config file");

@@ -20,7 +20,7 @@ struct dg_assets {
     unsigned references; /* loop thread only */
 };
 
-/* Returns assets with one reference, or NULL. */
+/* Returns assets with one reference, or NULL. An empty `path` means the demo model, if that is installed. */
 struct dg_assets *dg_assets_open(const char *path, struct dg_error *error);
 struct dg_assets *dg_assets_retain(struct dg_assets *assets);
 /* Accepts NULL. */

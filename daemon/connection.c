@@ -14,9 +14,14 @@
 
 enum { READ_BYTES = 64 << 10, SMALL_FRAME_BYTES = 128 << 10, FRAME_HEAD_BYTES = 16 };
 
+static bool is_owner(uid_t user)
+{
+    return user == 0 || user == geteuid();
+}
+
 bool dg_connection_is_owner(const struct dg_connection *connection)
 {
-    return connection->user == 0 || connection->user == geteuid();
+    return is_owner(connection->user);
 }
 
 struct dg_outlet *dg_connection_outlet(struct dg_connection *connection)
@@ -65,7 +70,7 @@ void dg_connection_close(struct dg_connection *connection)
 
 static void drop(struct dg_connection *connection, const char *reason)
 {
-    dg_log("dropped a client (process %d): %s", (int)connection->process, reason);
+    dg_log_warning("dropped a client (process %d): %s", (int)connection->process, reason);
     dg_outlet_flush(&connection->outlet);
     dg_connection_close(connection);
 }
@@ -200,7 +205,7 @@ static void flush(struct dg_connection *connection)
     int cause = dg_outlet_flush(outlet);
     if (cause) {
         if (cause != -EPIPE && cause != -ECONNRESET)
-            dg_log("dropped a client (process %d): %s", (int)connection->process, strerror(-cause));
+            dg_log_warning("dropped a client (process %d): %s", (int)connection->process, strerror(-cause));
         dg_connection_close(connection);
         return;
     }
@@ -224,13 +229,24 @@ void dg_connections_flush(struct dg_server *server)
         flush(DG_CONTAINER(link, struct dg_connection, unflushed_link));
 }
 
+static bool has_room_for(const struct dg_server *server, uid_t user)
+{
+    if (is_owner(user))
+        return true;
+    uint32_t count = 0;
+    DG_EACH (link, &server->connections) {
+        count += DG_CONTAINER(link, struct dg_connection, link)->user == user;
+    }
+    return count < DG_MAX_GUEST_CONNECTIONS;
+}
+
 void dg_connection_open(struct dg_server *server, int fd)
 {
     struct ucred peer;
     socklen_t size = sizeof peer;
     struct dg_connection *connection = NULL;
     if (server->connection_count < DG_MAX_CONNECTIONS &&
-        !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+        !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && has_room_for(server, peer.uid))
         connection = calloc(1, sizeof *connection);
     if (!connection || uv_poll_init(&server->loop, &connection->poll, fd)) {
         free(connection);

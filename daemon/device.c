@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "cpu/reference.h"
+#include "daemon/cards.h"
 #include "daemon/json.h"
 #include "daemon/log.h"
+#include "daemon/supervisor.h"
 
 static const char *const KIND_NAMES[] = {"discrete", "integrated", "other", "software"};
 
@@ -57,16 +59,34 @@ static int best_gpu(const struct dg_gpu_info *devices, uint32_t count)
     return best;
 }
 
+/* A service can start before the driver, and nobody would see it settle for less. The toy needs no GPU. */
+static int check_drivers(const struct dg_settings *settings, const struct dg_gpu_info *devices,
+                         uint32_t count, int best, struct dg_error *error)
+{
+    double uptime_s = dg_now_ms() / 1e3; /* the monotonic clock starts at boot */
+    if (!dg_is_supervised() || !settings->model[0] ||
+        !dg_cards_await_driver(dg_cards_count(DG_PCI_FOLDER), devices, count, best, uptime_s))
+        return 0;
+    return dg_fail(
+        error, DG_UNSUPPORTED,
+        "this machine has a GPU that Vulkan does not show: its driver is missing or not up yet, or "
+        "this user may not open it. Run `dgemma doctor`, or set `device = cpu` to do without it");
+}
+
 static struct dg_backend *open_backend(const struct dg_settings *settings, struct dg_error *error)
 {
     if (settings->device == DG_DEVICE_VULKAN)
         return open_gpu(settings, settings->device_index, error);
     if (settings->device == DG_DEVICE_AUTO) {
         struct dg_gpu_info devices[DG_MAX_GPUS];
-        int best = best_gpu(devices, dg_gpu_list(devices));
+        uint32_t count = dg_gpu_list(devices);
+        int best = best_gpu(devices, count);
+        if (check_drivers(settings, devices, count, best, error))
+            return NULL;
         if (best >= 0)
             return open_gpu(settings, best, error);
-        dg_log("found no usable GPU, so the processor will do the work; `dgemmad --devices` says more");
+        dg_log_warning(
+            "found no usable GPU, so the processor will do the work; `dgemmad --devices` says more");
     }
     if (settings->tier != DG_TIER_AUTO) {
         dg_error_set(error, DG_UNSUPPORTED,

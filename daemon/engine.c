@@ -17,7 +17,8 @@ struct observation {
 struct dg_engine {
     pthread_t thread;
     struct dg_mailbox inbox, *outbox;
-    atomic_bool stopping;
+    atomic_bool stopping, waiting;
+    _Atomic uint64_t pulse; /* rises with each batch and each report of a load */
 
     pthread_mutex_t lock; /* for these two */
     struct dg_engine_status published;
@@ -58,13 +59,17 @@ static void publish(struct dg_engine *engine)
     pthread_mutex_lock(&engine->lock);
     engine->published = *status;
     pthread_mutex_unlock(&engine->lock);
+    engine->pulse++;
     for (struct dg_link *link; (link = dg_list_take(&engine->finished));)
         dg_job_return(dg_job_of(link));
 }
 
 static void collect(struct dg_engine *engine, double wait_ms)
 {
-    if (!dg_mailbox_collect(&engine->inbox, &engine->arrivals, wait_ms))
+    engine->waiting = wait_ms != 0;
+    bool rung = dg_mailbox_collect(&engine->inbox, &engine->arrivals, wait_ms);
+    engine->waiting = false;
+    if (!rung)
         return;
     if (engine->scheduler)
         dg_scheduler_drop_cancelled(engine->scheduler);
@@ -159,6 +164,7 @@ static int load(struct dg_engine *engine, struct dg_fault *fault)
         return dg_refuse_for(fault, &error);
     }
     engine->status.state = DG_ENGINE_READY;
+    engine->status.loads++;
     engine->status.load_done = engine->status.load_total;
     engine->last_work_ms = dg_now_ms();
     dg_log("ready: %s, loaded in %.1f s", engine->assets->model->name, (engine->last_work_ms - start) / 1e3);
@@ -181,7 +187,7 @@ static void reload(struct dg_engine *engine, struct dg_command *command)
     struct dg_plan old_plan = engine->status.plan;
     engine->assets = same_file ? old_assets : command->assets;
     if (load(engine, &command->fault)) {
-        dg_log("cannot reload: %s", command->fault.message);
+        dg_log_error("cannot reload: %s", command->fault.message);
         engine->assets = old_assets;
         engine->settings = old_settings;
         engine->status.plan = old_plan;
@@ -224,7 +230,7 @@ static void take_arrivals(struct dg_engine *engine)
         } else if (engine->scheduler) {
             admit(engine, dg_job_of(dg_list_take(&engine->arrivals)));
         } else if (load(engine, &fault)) {
-            dg_log("cannot load: %s", fault.message);
+            dg_log_error("cannot load: %s", fault.message);
             refuse_arrivals(engine, &fault, false);
         }
     }
@@ -248,7 +254,7 @@ static void recover(struct dg_engine *engine, const struct dg_error *error)
 {
     struct dg_fault fault;
     dg_fault_from_error(&fault, error);
-    dg_log("a batch failed: %s", error->message);
+    dg_log_error("a batch failed: %s", error->message);
     if (error->kind == DG_DEVICE_LOST) {
         dg_scheduler_fail_all(engine->scheduler, &fault);
         unload(engine);
@@ -397,6 +403,13 @@ void dg_engine_status(struct dg_engine *engine, struct dg_engine_status *status)
     pthread_mutex_lock(&engine->lock);
     *status = engine->published;
     pthread_mutex_unlock(&engine->lock);
+}
+
+bool dg_engine_advances(struct dg_engine *engine, uint64_t *pulse)
+{
+    uint64_t before = *pulse;
+    *pulse = engine->pulse;
+    return engine->waiting || *pulse != before;
 }
 
 void dg_engine_observe(struct dg_engine *engine, dg_observer_fn *observer, void *user)

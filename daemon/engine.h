@@ -23,7 +23,7 @@ struct dg_engine_status {
     struct dg_plan plan; /* the latest; zeros before the first */
     struct dg_cache_usage cache;
     struct dg_totals totals;
-    uint64_t batches;
+    uint64_t loads, batches;   /* that succeeded */
     double device_ms, host_ms; /* spent in batches, and between those that follow one another */
     double step_ms;            /* a moving mean over the batches that held only canvases */
 };
@@ -51,6 +51,9 @@ void dg_engine_command(struct dg_engine *engine, struct dg_command *command);
 void dg_engine_cancel(struct dg_engine *engine, struct dg_job *job);
 
 void dg_engine_status(struct dg_engine *engine, struct dg_engine_status *status);
+
+/* Whether the engine waits for work, or has moved on since `*pulse` was set here. */
+bool dg_engine_advances(struct dg_engine *engine, uint64_t *pulse);
 
 /* While `observer` is not NULL, batches are profiled and then shown to it, on the engine thread. */
 typedef void dg_observer_fn(void *user, const struct dg_batch *batch);

@@ -1,21 +1,45 @@
 #include "daemon/log.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
-void dg_log(const char *format, ...)
+void dg_make_printable(char *text)
+{
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == '\x7f')
+            *at = '?';
+}
+
+/* The variable alone proves nothing: a terminal that systemd started passes it on. */
+static bool writes_to_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat file;
+    char own[48];
+    if (!stream || fstat(STDERR_FILENO, &file))
+        return false;
+    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
+    return !strcmp(stream, own);
+}
+
+void dg_log_at(int priority, const char *format, ...)
 {
     char line[2048];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    /* Names come from files and drivers, and must not forge a line or steer a terminal. */
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
-    fprintf(stderr, "dgemmad: %s\n", line);
+    dg_make_printable(line);
+    if (writes_to_journal())
+        fprintf(stderr, "<%d>%s\n", priority, line);
+    else
+        fprintf(stderr, "dgemmad: %s\n", line);
 }
 
 double dg_now_ms(void)

@@ -3,8 +3,16 @@
 #define DG_DAEMON_LOG_H
 
 #include <stdint.h>
+#include <syslog.h>
 
-__attribute__((format(printf, 1, 2))) void dg_log(const char *format, ...);
+/* The journal gets each line with its priority. */
+__attribute__((format(printf, 2, 3))) void dg_log_at(int priority, const char *format, ...);
+#define dg_log(...) dg_log_at(LOG_INFO, __VA_ARGS__)
+#define dg_log_warning(...) dg_log_at(LOG_WARNING, __VA_ARGS__)
+#define dg_log_error(...) dg_log_at(LOG_ERR, __VA_ARGS__)
+
+/* Names come from files and drivers, and must not forge a line or steer a terminal. */
+void dg_make_printable(char *text);
 
 /* Milliseconds on the monotonic clock. */
 double dg_now_ms(void);

@@ -1,11 +1,13 @@
 #include <getopt.h>
 #include <stdlib.h>
+#include <sysexits.h>
 
 #include "config.h"
 #include "daemon/bench.h"
 #include "daemon/device.h"
 #include "daemon/log.h"
 #include "daemon/server.h"
+#include "daemon/turn_away.h"
 
 enum { EXIT_USAGE = 2, HELP_COLUMN = 26 };
 
@@ -67,24 +69,49 @@ static int read_arguments(int argc, char **argv, const char *given[FLAG_COUNT], 
     return 0;
 }
 
-static int run(const struct dg_flags *flags, const struct dg_bench_options *bench)
+static struct dg_assets *open_assets(struct dg_settings *settings, const struct dg_flags *flags,
+                                     struct dg_error *error)
+{
+    struct dg_assets *assets =
+        dg_settings_load(settings, flags, error) ? NULL : dg_assets_open(settings->model, error);
+    if (assets && assets->demo)
+        dg_log_warning("%sthis is the demo model, a toy; `dgemma pull` fetches the real one",
+                       settings->model[0] ? "" : "no model is set, so ");
+    return assets;
+}
+
+static int run_bench(const struct dg_flags *flags, const struct dg_bench_options *bench)
 {
     struct dg_settings settings;
     struct dg_error error;
-    struct dg_assets *assets = NULL;
-    if (!dg_settings_load(&settings, flags, &error))
-        assets = dg_assets_open(settings.model, &error);
+    struct dg_assets *assets = open_assets(&settings, flags, &error);
     if (!assets) {
-        dg_log("%s", error.message);
-        return -1;
+        dg_log_error("%s", error.message);
+        return EXIT_FAILURE;
     }
-    if (assets->demo)
-        dg_log("this is the demo model, a toy; `dgemma pull` fetches the real one");
-    if (!bench)
-        return dg_server_run(flags, &settings, assets);
     int result = dg_bench_run(bench, &settings, assets);
     dg_assets_release(assets);
-    return result;
+    return result ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int serve(const struct dg_flags *flags)
+{
+    struct dg_settings settings;
+    struct dg_listener listener;
+    struct dg_error error;
+    struct dg_assets *assets =
+        dg_listener_adopt(&listener, &error) ? NULL : open_assets(&settings, flags, &error);
+    /* Trying again will not mend a config or a model file, and the next client starts the daemon anyway. */
+    int failure = !assets && listener.activated ? EX_CONFIG : EXIT_FAILURE;
+    bool failed = !assets || dg_server_run(&listener, flags, &settings, assets, &error);
+    if (failed) {
+        dg_log_error("%s", error.message);
+        dg_notify("STATUS=%s", error.message);
+    }
+    if (failed && listener.activated)
+        dg_turn_away(listener.fd, error.message);
+    dg_listener_close(&listener);
+    return failed ? failure : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)
@@ -99,17 +126,18 @@ int main(int argc, char **argv)
         .json = given[JSON], .kernels = given[KERNELS], .started_ms = dg_now_ms()};
     if (misused || dg_settings_apply_flags(&(struct dg_settings){0}, &flags, &error) ||
         dg_bench_select(&bench, given[ROWS], &error)) {
-        dg_log("%s (see dgemmad --help)", error.message);
+        dg_log_error("%s (see dgemmad --help)", error.message);
         return EXIT_USAGE;
     }
 
+    int status = EXIT_SUCCESS;
     if (given[HELP])
         print_help();
     else if (given[SHOW_VERSION])
         printf("dgemmad %s\n", PACKAGE_VERSION);
     else if (given[DEVICES])
         dg_devices_print(given[JSON]);
-    else if (run(&flags, given[BENCH] ? &bench : NULL))
-        return EXIT_FAILURE;
-    return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+    else
+        status = given[BENCH] ? run_bench(&flags, &bench) : serve(&flags);
+    return fflush(stdout) ? EXIT_FAILURE : status;
 }

@@ -14,6 +14,11 @@ enum {
     DG_MAX_CLIENT_REQUEST_BYTES = 64 << 20,
     DG_MAX_REQUEST_BYTES = 256 << 20,
 
+    /* Each user but the daemon's own and root, so that one cannot shut out the rest. */
+    DG_MAX_GUEST_CONNECTIONS = DG_MAX_CONNECTIONS / 4,
+    DG_MAX_GUEST_REQUESTS = DG_MAX_REQUESTS / 2,
+    DG_MAX_GUEST_REQUEST_BYTES = DG_MAX_REQUEST_BYTES / 2,
+
     DG_MAX_UNFINISHED_BYTES = 256 << 20, /* in frames that have not wholly arrived */
 
     /* What may wait for one client to read it: before it loses drafts, and before it is `too_slow`. */

@@ -217,9 +217,28 @@ static int check_load(const struct dg_load *load, uint32_t most_requests, size_t
     return 0;
 }
 
+static int check_guest_load(const struct dg_connection *connection, struct dg_fault *fault)
+{
+    if (dg_connection_is_owner(connection))
+        return 0;
+    struct dg_load load = {0};
+    DG_EACH (link, &connection->server->connections) {
+        const struct dg_connection *other = DG_CONTAINER(link, struct dg_connection, link);
+        if (other->user == connection->user) {
+            load.requests += other->load.requests;
+            load.bytes += other->load.bytes;
+        }
+    }
+    return check_load(&load, DG_MAX_GUEST_REQUESTS, DG_MAX_GUEST_REQUEST_BYTES, "this user", fault);
+}
+
 static int check_admission(struct dg_request *request)
 {
     struct dg_fault *fault = &request->fault;
+    if (request->server->failure.code) {
+        *fault = request->server->failure;
+        return -1;
+    }
     if (request->server->stopping)
         return dg_refuse_for_shutdown(fault);
     if (request->method->owner_only && !dg_connection_is_owner(request->connection))
@@ -228,7 +247,8 @@ static int check_admission(struct dg_request *request)
     if (request->method->venue == DG_ON_LOOP) /* a busy daemon still answers `status` and `cancel` */
         return 0;
     if (check_load(&request->connection->load, DG_MAX_CLIENT_REQUESTS, DG_MAX_CLIENT_REQUEST_BYTES,
-                   "this connection", fault))
+                   "this connection", fault) ||
+        check_guest_load(request->connection, fault))
         return -1;
     return check_load(&request->server->load, DG_MAX_REQUESTS, DG_MAX_REQUEST_BYTES, "the daemon", fault);
 }

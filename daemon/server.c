@@ -8,7 +8,7 @@
 #include "daemon/log.h"
 #include "daemon/request.h"
 
-enum { ACCEPTS_AT_ONCE = 64, ACCEPT_PAUSE_MS = 100 };
+enum { ACCEPTS_AT_ONCE = 64, ACCEPT_PAUSE_MS = 100, LINGER_MS = 1000 };
 
 static void accept_clients(uv_poll_t *handle, int status, int events);
 
@@ -23,7 +23,7 @@ static void accept_clients(uv_poll_t *handle, int status, int events)
     (void)events;
     struct dg_server *server = handle->loop->data;
     for (int i = 0; i < ACCEPTS_AT_ONCE && !status; i++) {
-        int fd = accept4(server->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int fd = accept4(server->listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0)
             dg_connection_open(server, fd);
         else if (errno == EAGAIN)
@@ -45,6 +45,13 @@ static void close_handle(uv_handle_t *handle, void *user)
         uv_close(handle, NULL);
 }
 
+static void report(uv_timer_t *timer)
+{
+    struct dg_server *server = timer->loop->data;
+    uv_timer_start(timer, report, dg_supervisor_report(&server->supervisor, server->engine, server->assets),
+                   0);
+}
+
 static void begin_stopping(struct dg_server *server)
 {
     if (server->stopping)
@@ -52,7 +59,9 @@ static void begin_stopping(struct dg_server *server)
     server->stopping = true;
     close_handle((uv_handle_t *)&server->accepting, NULL);
     close_handle((uv_handle_t *)&server->accept_pause, NULL);
-    dg_listener_close(&server->listener);
+    close_handle((uv_handle_t *)&server->report, NULL);
+    if (!server->listener->activated)
+        dg_listener_close(server->listener);
     dg_engine_stop(server->engine);
 }
 
@@ -60,8 +69,14 @@ static void stop_on_signal(uv_signal_t *handle, int number)
 {
     (void)number;
     dg_log("stopping");
+    dg_notify("STOPPING=1");
     uv_signal_stop(handle); /* so that a second one ends even a stuck driver */
     begin_stopping(handle->loop->data);
+}
+
+static void end_lingering(uv_timer_t *timer)
+{
+    close_handle((uv_handle_t *)timer, NULL);
 }
 
 static void read_mail(uv_async_t *handle)
@@ -76,7 +91,9 @@ static void read_mail(uv_async_t *handle)
             continue;
         }
         begin_stopping(server);
-        dg_engine_join(server->engine, &server->failure);
+        /* The client that started the daemon may be about to send its request, and should learn the cause. */
+        if (dg_engine_join(server->engine, &server->failure))
+            uv_timer_start(&server->linger, end_lingering, LINGER_MS, 0);
         server->engine = NULL;
     }
 }
@@ -92,7 +109,8 @@ static void before_wait(uv_prepare_t *handle)
 {
     struct dg_server *server = handle->loop->data;
     dg_connections_flush(server);
-    if (server->engine || server->load.requests)
+    bool lingers = server->connection_count && uv_is_active((uv_handle_t *)&server->linger);
+    if (server->engine || server->load.requests || lingers)
         return;
     DG_EACH (link, &server->connections) {
         dg_connection_close(DG_CONTAINER(link, struct dg_connection, link));
@@ -106,13 +124,15 @@ static int start_handles(struct dg_server *server)
     uv_loop_t *loop = &server->loop;
     int cause = uv_async_init(loop, &server->mail, read_mail);
     cause = cause ? cause : uv_timer_init(loop, &server->accept_pause);
+    cause = cause ? cause : uv_timer_init(loop, &server->report);
+    cause = cause ? cause : uv_timer_init(loop, &server->linger);
     cause = cause ? cause : uv_prepare_init(loop, &server->before_wait);
     cause = cause ? cause : uv_prepare_start(&server->before_wait, before_wait);
     cause = cause ? cause : uv_signal_init(loop, &server->terminate);
     cause = cause ? cause : uv_signal_start(&server->terminate, stop_on_signal, SIGTERM);
     cause = cause ? cause : uv_signal_init(loop, &server->interrupt);
     cause = cause ? cause : uv_signal_start(&server->interrupt, stop_on_signal, SIGINT);
-    cause = cause ? cause : uv_poll_init(loop, &server->accepting, server->listener.fd);
+    cause = cause ? cause : uv_poll_init(loop, &server->accepting, server->listener->fd);
     return cause ? cause : uv_poll_start(&server->accepting, UV_READABLE, accept_clients);
 }
 
@@ -135,12 +155,14 @@ static int serve(struct dg_server *server, struct dg_error *error)
     if (cause) {
         dg_error_set(error, DG_INTERNAL, "cannot start the event loop: %s", uv_strerror(cause));
     } else {
-        dg_log("listening at %s", server->listener.path);
+        dg_log("listening at %s", server->listener->path);
         server->engine = dg_engine_start(&server->settings, server->assets, &server->mailbox, error);
     }
     bool started = server->engine != NULL;
     if (!started)
         uv_walk(&server->loop, close_handle, NULL);
+    else if (dg_is_supervised())
+        report(&server->report);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     if (server->failure.code)
@@ -158,24 +180,24 @@ uint32_t dg_server_context(const struct dg_server *server)
     return server->settings.context ? server->settings.context : server->assets->model->context;
 }
 
-int dg_server_run(const struct dg_flags *flags, const struct dg_settings *settings, struct dg_assets *assets)
+int dg_server_run(struct dg_listener *listener, const struct dg_flags *flags,
+                  const struct dg_settings *settings, struct dg_assets *assets, struct dg_error *error)
 {
-    struct dg_server server = {.flags = flags,
+    struct dg_server server = {.listener = listener,
+                               .flags = flags,
                                .settings = *settings,
                                .assets = assets,
                                .anchors = {.lock = PTHREAD_MUTEX_INITIALIZER},
                                .started_ms = dg_now_ms()};
-    struct dg_error error;
+    dg_supervisor_init(&server.supervisor);
     dg_list_init(&server.connections);
     dg_list_init(&server.unflushed);
     dg_mailbox_init(&server.mailbox, wake_loop, &server);
     allow_many_descriptors();
     signal(SIGPIPE, SIG_IGN);
 
-    int result = dg_listener_open(&server.listener, settings->socket, &error) ? -1 : serve(&server, &error);
-    if (result)
-        dg_log("%s", error.message);
-    dg_listener_close(&server.listener);
+    bool listening = listener->activated || !dg_listener_open(listener, settings->socket, error);
+    int result = listening ? serve(&server, error) : -1;
     dg_mailbox_destroy(&server.mailbox);
     dg_assets_release(server.assets);
     return result;

@@ -7,6 +7,7 @@
 
 #include "daemon/engine.h"
 #include "daemon/listener.h"
+#include "daemon/supervisor.h"
 #include "daemon/window.h"
 
 /* Requests that wait or run. */
@@ -18,11 +19,12 @@ struct dg_load {
 struct dg_server {
     uv_loop_t loop;
     uv_poll_t accepting;
-    uv_timer_t accept_pause;
+    uv_timer_t accept_pause, report, linger;
     uv_signal_t terminate, interrupt;
     uv_async_t mail;
     uv_prepare_t before_wait;
-    struct dg_listener listener;
+    struct dg_listener *listener;
+    struct dg_supervisor supervisor;
     struct dg_mailbox mailbox;
 
     const struct dg_flags *flags;
@@ -42,9 +44,10 @@ struct dg_server {
     double started_ms;
 };
 
-/* Serves until SIGTERM or SIGINT, and takes over the reference to `assets`. Returns 0, or -1 after logging.
- */
-int dg_server_run(const struct dg_flags *flags, const struct dg_settings *settings, struct dg_assets *assets);
+/* Serves until SIGTERM or SIGINT, and takes over the reference to `assets`. It opens `listener`, unless that
+ * is activated, and the caller closes it. Returns 0 or -1. */
+int dg_server_run(struct dg_listener *listener, const struct dg_flags *flags,
+                  const struct dg_settings *settings, struct dg_assets *assets, struct dg_error *error);
 
 /* Until the first plan is made, the most that it can give. */
 uint32_t dg_server_context(const struct dg_server *server);

@@ -36,13 +36,21 @@ def wait_until(condition, what):
 class Daemon:
     """A dgemmad in a folder of its own. `wait` is "ready", "listening" or None."""
 
-    def __init__(self, *arguments, model=TINY_MODEL, device="reference", wait="ready", environment=None):
+    def __init__(
+        self,
+        *arguments,
+        model=TINY_MODEL,
+        device="reference",
+        wait="ready",
+        environment=None,
+        program=BUILD / "dgemmad",
+    ):
         # pytest's own folders can be too long for a socket's address.
         self.folder = pathlib.Path(tempfile.mkdtemp(prefix="dgemma-"))
         self.socket = self.folder / "socket"
         self.environment = private_environment(self.folder) | (environment or {})
         self.clients = []
-        command = [BUILD / "dgemmad", "--socket", self.socket]
+        command = [program, "--socket", self.socket]
         command += ["--model", model] if model else []
         command += ["--device", device] if device else []
         with open(self.folder / "log", "wb") as log:

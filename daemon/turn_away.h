@@ -1,0 +1,10 @@
+/* A socket-activated daemon that cannot start tells the clients that started it why. Left in the socket's
+ * queue, they would wait in vain and have systemd start it again and again. */
+#ifndef DG_DAEMON_TURN_AWAY_H
+#define DG_DAEMON_TURN_AWAY_H
+
+/* Answers the first request of each client that waits at the non-blocking `listener` with an error. It takes
+ * a second at most. */
+void dg_turn_away(int listener, const char *cause);
+
+#endif

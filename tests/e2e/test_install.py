@@ -1,0 +1,112 @@
+"""`make install`, `make uninstall`, the installed units and the tarball's contents, from the existing build."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, SOURCE, Daemon
+from protocol import user
+
+NOT_DISTRIBUTED = (".ci/", ".gitignore")
+needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def make(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS")}
+    return run("make", "-s", "--no-print-directory", "-C", BUILD, *arguments, env=environment).stdout
+
+
+def files_under(folder):
+    return {
+        str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file()
+    }
+
+
+class Installation:
+    def __init__(self, root):
+        self.root = root
+        make("install", f"DESTDIR={root}")
+        names = ("bindir", "docdir", "systemdsystemunitdir", "systemduserunitdir", "sysusersdir")
+        values = make("--eval", "show: ; @echo " + " ".join(f"$({name})" for name in names), "show").split()
+        self.bin, self.docs, self.system_units, self.user_units, self.sysusers = (
+            root / value.lstrip("/") for value in values
+        )
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    installation = Installation(tmp_path_factory.mktemp("installed"))
+    yield installation
+    make("uninstall", f"DESTDIR={installation.root}")
+    assert files_under(installation.root) == set()
+
+
+def test_with_no_model_set_it_serves_the_demo_and_says_so(installed):
+    example = installed.docs / "dgemmad.conf.example"
+    with Daemon("--config", example, model=None, program=installed.bin / "dgemmad") as daemon:
+        client = daemon.connect()
+        text = client.call("generate", messages=user("Count from 7 to 9"), seed=1)["text"]
+        assert re.findall(r"\d+", text) == ["7", "8", "9"]
+        client.call("reload")
+        assert client.call("status")["model_file"].startswith(str(installed.root.resolve()))
+        assert "no model is set" in daemon.log and "dgemma pull" in daemon.log
+
+
+@needs_systemd
+@pytest.mark.parametrize("scope", ["system", "user"])
+def test_systemd_finds_no_fault_in_the_units(installed, tmp_path, scope):
+    # The programs must exist where the units say.
+    bindir = f"/{installed.bin.relative_to(installed.root)}/"
+    units = []
+    for unit in (installed.system_units if scope == "system" else installed.user_units).iterdir():
+        units.append(tmp_path / unit.name)
+        units[-1].write_text(unit.read_text().replace(bindir, f"{installed.bin}/"))
+    assert {"dgemmad.service", "dgemmad.socket"} <= {unit.name for unit in units}
+    environment = os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)}
+    result = run("systemd-analyze", f"--{scope}", "--man=no", "verify", *units, env=environment)
+    assert "dgemma" not in result.stdout + result.stderr
+
+
+@needs_systemd
+def test_the_system_unit_is_confined_but_leaves_drivers_room(installed):
+    unit = installed.system_units / "dgemmad.service"
+    report = run("systemd-analyze", "security", "--offline=true", "--threshold=25", "--json=short", unit)
+    holds = {check["json_field"]: check["set"] for check in json.loads(report.stdout)}
+    assert holds["PrivateNetwork"] and holds["RestrictAddressFamilies_AF_INET_INET6"]
+    assert not holds["PrivateDevices"] and not holds["MemoryDenyWriteExecute"] and not holds["PrivateUsers"]
+
+
+@needs_systemd
+def test_the_services_user_may_open_gpus(installed, tmp_path):
+    (tmp_path / "etc").mkdir()
+    plan = run(
+        "systemd-sysusers", "--dry-run", f"--root={tmp_path}", installed.sysusers / "dgemma.conf"
+    ).stderr
+    assert set(re.findall(r"Creating group '?(\w+)", plan)) == {"dgemma", "render", "video"}
+
+
+def test_the_tarball_holds_every_tracked_file_and_the_matrix_shaders(tmp_path):
+    if not (SOURCE / ".git").exists():
+        pytest.skip("needs a git checkout")
+    if "define HAVE_MATRIX_SHADERS" not in (BUILD / "config.h").read_text():
+        pytest.skip("needs a glslc that knows cooperative matrices")
+    if not shutil.which("lowdown"):
+        pytest.skip("needs lowdown")
+    folder = tmp_path / "dist"
+    make("distdir", f"distdir={folder}")
+    tracked = run("git", "-c", "safe.directory=*", "-C", SOURCE, "ls-files").stdout.splitlines()
+    distributed = files_under(folder)
+    assert {name for name in tracked if not name.startswith(NOT_DISTRIBUTED)} - distributed == set()
+    assert not [name for name in distributed if "__pycache__" in name]
+    assert "gpu/shaders/prebuilt/matmul_direct.spv" in distributed
+    run("sha256sum", "-c", "gpu/shaders/prebuilt/sources.sha256", cwd=folder)

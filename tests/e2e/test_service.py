@@ -1,0 +1,216 @@
+"""dgemmad under a service manager, whose part the tests play: it passes the socket and hears the reports."""
+
+import contextlib
+import os
+import pathlib
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from harness import BUILD, DEMO_MODEL, TINY_MODEL, private_environment, wait_until
+from protocol import TIMEOUT, Client, RemoteError, user
+
+# Does what systemd does between fork and exec.
+ACTIVATE = """
+import os, sys
+os.dup2(int(sys.argv[1]), 3)
+log = os.fstat(2)
+own = {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid()), "JOURNAL_STREAM": f"{log.st_dev}:{log.st_ino}"}
+os.execve(sys.argv[2], sys.argv[2:], own | dict(os.environ))
+"""
+
+
+class Manager(contextlib.ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory(prefix="dgemma-")))
+        self.path = self.folder / "activated"
+        self.listener = self.bind(socket.SOCK_STREAM, self.path)
+        self.listener.listen()
+        self.reports = self.bind(socket.SOCK_DGRAM, self.folder / "notify")
+        self.reports.settimeout(TIMEOUT)
+        self.process = None
+
+    def bind(self, kind, path):
+        bound = self.enter_context(socket.socket(socket.AF_UNIX, kind))
+        bound.bind(str(path))
+        return bound
+
+    def start(self, *arguments, passed=None, **variables):
+        fd = (passed or self.listener).fileno()
+        environment = private_environment(self.folder) | {"NOTIFY_SOCKET": self.reports.getsockname()}
+        environment.pop("JOURNAL_STREAM", None)
+        command = [sys.executable, "-c", ACTIVATE, fd, BUILD / "dgemmad", "--device", "reference", *arguments]
+        with open(self.folder / "log", "wb") as log:
+            self.process = subprocess.Popen(
+                list(map(str, command)), env=environment | variables, pass_fds=[fd], stderr=log
+            )
+        self.callback(self.process.wait)
+        self.callback(self.process.kill)
+
+    def connect(self):
+        return self.enter_context(Client(self.path))
+
+    def hear_until(self, prefix):
+        heard = []
+        while not heard or not heard[-1].startswith(prefix):
+            heard.append(self.reports.recv(4096).decode())
+        return heard
+
+    def forget_reports(self):
+        self.reports.setblocking(False)
+        heard = []
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                heard.append(self.reports.recv(4096).decode())
+        self.reports.settimeout(TIMEOUT)
+        return heard
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+
+@pytest.fixture
+def manager():
+    with Manager() as stand_in:
+        yield stand_in
+
+
+def test_the_client_that_came_first_is_served_and_the_socket_outlives_the_daemon(manager):
+    for _ in range(2):
+        client = manager.connect()
+        request = client.send("generate", prompt="secret", max_tokens=1, steps=1)
+        manager.start("--model", TINY_MODEL)
+        assert client.result(request)["usage"]["prompt_tokens"] > 0
+        heard = manager.hear_until("READY=1")
+        assert heard[-2].startswith("STATUS=Serving") and "reference tier" in heard[-2]
+        assert "WATCHDOG=1" not in heard
+        manager.process.terminate()
+        manager.hear_until("STOPPING=1")
+        assert manager.process.wait(TIMEOUT) == 0
+        assert manager.path.is_socket() and not (manager.folder / "socket").exists()
+        assert f"<6>listening at {manager.path}\n" in manager.log and "secret" not in manager.log
+
+
+def test_the_watchdog_is_fed_while_idle_busy_and_unloaded(manager):
+    manager.start("--model", DEMO_MODEL, WATCHDOG_USEC="80000")
+    client = manager.connect()
+
+    def is_fed():
+        manager.forget_reports()
+        return all(manager.hear_until("WATCHDOG=1") for _ in range(3))
+
+    manager.hear_until("READY=1")
+    assert is_fed()
+    request = client.send("generate", messages=user("Count from 1 to 99"), ignore_end=True, stream=True)
+    client.next_event(request)
+    assert is_fed()
+    client.call("cancel", id=request)
+    manager.forget_reports()
+    client.send("unload")
+    manager.hear_until("STATUS=Unloaded")
+    assert is_fed()
+
+
+def test_a_stuck_driver_starves_the_watchdog_though_the_loop_answers(manager):
+    manifest = manager.folder / "driver.json"
+    os.mkfifo(manifest)  # the Vulkan loader blocks on it
+    drivers = {"VK_ICD_FILENAMES": str(manifest), "VK_DRIVER_FILES": str(manifest)}
+    manager.start("--model", TINY_MODEL, "--device", "vulkan", WATCHDOG_USEC="200000", **drivers)
+    heard = manager.hear_until("EXTEND_TIMEOUT_USEC=180000000")
+    assert heard[0].startswith("STATUS=Loading") and heard[0].endswith("0%")
+    wait_until(lambda: "<4>the engine has made no progress" in manager.log, "the warning")
+    manager.forget_reports()
+    client = manager.connect()
+    since = client.call("status")["uptime_s"]
+    wait_until(lambda: client.call("status")["uptime_s"] > since + 0.3, "a whole period")
+    assert not [report for report in manager.forget_reports() if not report.startswith("STATUS=Loading")]
+
+
+@pytest.mark.parametrize(
+    ("setting", "status", "named"),
+    [("contxt = 1", 78, "dgemmad.conf:1"), ("vram = 1K", 1, "not enough memory")],
+)
+def test_a_failed_start_tells_the_client_and_the_manager_why(manager, setting, status, named):
+    (manager.folder / "dgemmad.conf").write_text(setting)
+    client = manager.connect()
+    request = client.send("generate", prompt="a")
+    manager.start("--model", TINY_MODEL, "--config", manager.folder / "dgemmad.conf")
+    with pytest.raises(RemoteError, match=named):
+        client.result(request)
+    client.close()
+    assert manager.process.wait(TIMEOUT) == status
+    heard = manager.forget_reports()
+    assert named in heard[-1] and "READY=1" not in heard
+    assert manager.log.splitlines()[-1].startswith("<3>")
+
+
+def test_a_socket_of_the_wrong_kind_is_refused(manager):
+    manager.start("--model", TINY_MODEL, passed=manager.bind(socket.SOCK_DGRAM, manager.folder / "datagrams"))
+    assert manager.process.wait(TIMEOUT) == 1 and "ListenStream=" in manager.log
+
+
+def test_what_was_meant_for_another_process_is_ignored(manager):
+    manager.start(
+        "--model", TINY_MODEL, LISTEN_PID="1", WATCHDOG_PID="1", WATCHDOG_USEC="1000", JOURNAL_STREAM="1:1"
+    )
+    assert "WATCHDOG=1" not in manager.hear_until("READY=1")
+    assert f"dgemmad: listening at {manager.folder / 'socket'}\n" in manager.log
+
+
+def test_a_service_fails_rather_than_settle_for_the_processor(manager):
+    card = manager.folder / "pci/0000:01:00.0"
+    card.mkdir(parents=True)
+    (card / "class").write_text("0x030000\n")
+    (card / "vendor").write_text("0x10de\n")
+    with_card = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        'mount --bind "$0" /sys/bus/pci/devices && exec "$@"',
+        card.parent,
+    ]
+    if not shutil.which("unshare") or subprocess.run([*with_card, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace of its own")
+    no_driver = {"VK_ICD_FILENAMES": "/no/driver.json", "VK_DRIVER_FILES": "/no/driver.json"}
+    result = subprocess.run(
+        [*with_card, BUILD / "dgemmad", "--model", TINY_MODEL],
+        env=private_environment(manager.folder)
+        | no_driver
+        | {"NOTIFY_SOCKET": manager.reports.getsockname()},
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    assert result.returncode == 1 and "device = cpu" in result.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_one_user_cannot_shut_out_the_rest(start_daemon):
+    daemon = start_daemon()
+    daemon.folder.chmod(0o755)
+    daemon.socket.chmod(0o666)
+
+    def connect_as(uid, count):
+        os.seteuid(uid)
+        try:
+            return [daemon.connect() for _ in range(count)]
+        finally:
+            os.seteuid(0)
+
+    greedy = connect_as(65534, 513)
+    with pytest.raises((EOFError, OSError)):
+        greedy[512].call("status")
+    for client in greedy[:2]:
+        for _ in range(256):
+            client.send("generate", prompt="a", ignore_end=True, priority="background")
+        client.call("status")
+    with pytest.raises(RemoteError, match="this user already has 512"):
+        greedy[2].call("generate", prompt="a")
+    assert connect_as(65533, 1)[0].call("generate", prompt="a", max_tokens=1, steps=1)["finish"]
