@@ -1,7 +1,7 @@
 # One non-recursive build. Each folder lists its own sources and tests in its module.am.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(UV_CFLAGS) $(MSGPACK_CFLAGS) $(VULKAN_CFLAGS) \
-	$(JANSSON_CFLAGS) $(EDIT_CFLAGS) $(CHECK_CFLAGS)
+	$(JANSSON_CFLAGS) $(EDIT_CFLAGS) $(CURL_CFLAGS) $(NETTLE_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNING_CFLAGS)
 
 bin_PROGRAMS =

@@ -19,6 +19,8 @@ PKG_CHECK_MODULES([MSGPACK], [msgpack-c], [], [PKG_CHECK_MODULES([MSGPACK], [msg
 PKG_CHECK_MODULES([VULKAN], [vulkan >= 1.2])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
 PKG_CHECK_MODULES([EDIT], [libedit])
+PKG_CHECK_MODULES([CURL], [libcurl >= 7.66])
+PKG_CHECK_MODULES([NETTLE], [nettle >= 3.4])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 

@@ -178,7 +178,7 @@ static int write_to(struct dg_conversation *conversation, const char *name, cons
     json_dump_callback(conversation->document, append_to_buffer, &text, JSON_INDENT(2));
     int status = dg_buffer_append(&text, "\n", 1);
     if (status == 0 && !strchr(name, '/'))
-        status = dg_make_parents(path);
+        status = dg_make_parents(path, 0700);
     if (status == 0)
         status = dg_write_atomically(path, text.data, text.size);
     dg_buffer_free(&text);

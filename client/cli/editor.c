@@ -82,7 +82,7 @@ static enum dg_entry edit_line(struct dg_editor *editor, struct dg_buffer *entry
     dg_buffer_append(entry, line, strlen(line));
     HistEvent event;
     if (line[strspn(line, " \t\n")] && history(editor->history, &event, H_ENTER, line) >= 0 &&
-        *editor->history_path && dg_make_parents(editor->history_path) == 0)
+        *editor->history_path && dg_make_parents(editor->history_path, 0700) == 0)
         history(editor->history, &event, H_SAVE, editor->history_path);
     return DG_ENTRY_LINE;
 }

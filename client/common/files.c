@@ -37,6 +37,16 @@ int dg_read_all(struct dg_buffer *out, int fd)
     return -EFBIG;
 }
 
+int dg_read_file(struct dg_buffer *out, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int status = dg_read_all(out, fd);
+    close(fd);
+    return status;
+}
+
 static bool starts_with(const char *bytes, size_t size, const char *mark)
 {
     return size >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
@@ -186,10 +196,7 @@ static int inherit(int fd, const struct stat *old)
 static int check_unchanged(const char *path, const struct dg_buffer *expected)
 {
     struct dg_buffer now = {0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    int status = fd < 0 ? -errno : dg_read_all(&now, fd);
-    if (fd >= 0)
-        close(fd);
+    int status = dg_read_file(&now, path);
     if (status == -ENOENT || (status == 0 && !dg_buffer_equal(&now, expected)))
         status = -ESTALE;
     dg_buffer_free(&now);
@@ -228,14 +235,14 @@ int dg_replace_unchanged(const char *path, const struct dg_buffer *expected, con
     return status;
 }
 
-int dg_make_parents(const char *path)
+int dg_make_parents(const char *path, mode_t mode)
 {
     char folder[PATH_MAX];
     if (snprintf(folder, sizeof folder, "%s", path) >= (int)sizeof folder)
         return -ENAMETOOLONG;
     for (char *slash = strchr(folder, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        if (folder[0] && mkdir(folder, 0700) < 0 && errno != EEXIST)
+        if (folder[0] && mkdir(folder, mode) < 0 && errno != EEXIST)
             return -errno;
         *slash = '/';
     }

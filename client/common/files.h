@@ -2,12 +2,15 @@
 #ifndef DG_CLIENT_COMMON_FILES_H
 #define DG_CLIENT_COMMON_FILES_H
 
+#include <sys/types.h>
+
 #include "proto/buffer.h"
 
 enum { DG_INPUT_BYTES = 64 << 20 };
 
 /* Appends all that `fd` yields. Returns 0 or a negative errno; -EFBIG past DG_INPUT_BYTES. */
 int dg_read_all(struct dg_buffer *out, int fd);
+int dg_read_file(struct dg_buffer *out, const char *path);
 
 struct dg_encoding {
     enum dg_charset { DG_UTF8, DG_UTF16_LE, DG_UTF16_BE, DG_LATIN1 } charset;
@@ -34,7 +37,7 @@ int dg_write_atomically(const char *path, const void *bytes, size_t size);
  */
 int dg_replace_unchanged(const char *path, const struct dg_buffer *expected, const void *bytes, size_t size);
 
-/* Creates the private folders that lead to a file. Returns 0 or a negative errno. */
-int dg_make_parents(const char *path);
+/* Creates the folders that lead to a file. Returns 0 or a negative errno. */
+int dg_make_parents(const char *path, mode_t mode);
 
 #endif

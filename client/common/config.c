@@ -1,0 +1,147 @@
+#include "client/common/config.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/common/document.h"
+
+#define BLANKS " \t\v\f\r"
+
+/* Places in a document's line. The value's span includes its quotes. */
+struct model_line {
+    size_t index;
+    const char *start, *value, *value_end, *end;
+};
+
+static const char *skip_value(const char *value)
+{
+    if (*value == '"' || *value == '\'') {
+        const char *closing = value + 1 + strcspn(value + 1, *value == '"' ? "\"\n" : "'\n");
+        return closing + (*closing == *value);
+    }
+    const char *end = value;
+    for (const char *at = value; *at != '\n'; at++) {
+        if (*at == '#' && (at == value || isspace((unsigned char)at[-1])))
+            break;
+        if (!isspace((unsigned char)*at))
+            end = at + 1;
+    }
+    return end;
+}
+
+/* Every line of a document ends in a newline, which stops each scan here. */
+static bool find_model_line(struct model_line *found, const struct dg_document *document)
+{
+    for (size_t i = 0; i < document->lines.count; i++) {
+        const struct dg_line *line = &document->lines.items[i];
+        const char *at = line->bytes + strspn(line->bytes, BLANKS);
+        if (strncasecmp(at, "model", strlen("model")) != 0)
+            continue;
+        at += strlen("model");
+        at += strspn(at, BLANKS);
+        if (*at != '=')
+            continue;
+        at += 1 + strspn(at + 1, BLANKS);
+        *found = (struct model_line){i, line->bytes, at, skip_value(at), line->bytes + line->length};
+        return true;
+    }
+    return false;
+}
+
+bool dg_config_user_path(char path[PATH_MAX])
+{
+    return dg_path_xdg(path, "XDG_CONFIG_HOME", ".config", "dgemma/dgemmad.conf");
+}
+
+static bool resolve(char model[PATH_MAX], const struct model_line *line, const char *config)
+{
+    char written[PATH_MAX];
+    int quoted = *line->value == '"' || *line->value == '\'';
+    int length = (int)(line->value_end - line->value) - 2 * quoted;
+    if (length <= 0 || !dg_path(written, "%.*s", length, line->value + quoted))
+        return false;
+    const char *slash = strrchr(config, '/');
+    if (!slash || written[0] == '/' || !strncmp(written, "~/", 2))
+        return dg_path_expanded(model, written);
+    return dg_path(model, "%.*s/%s", (int)(slash - config), config, written);
+}
+
+bool dg_config_model(char model[PATH_MAX])
+{
+    char own[PATH_MAX];
+    const char *named = dg_variable("DGEMMA_MODEL"), *config = dg_variable("DGEMMA_CONFIG");
+    if (named)
+        return dg_path_expanded(model, named);
+    if (!config)
+        config = dg_config_user_path(own) && !access(own, F_OK) ? own : DG_SYSTEM_CONFIG;
+    struct dg_buffer bytes = {0};
+    struct dg_document document = {0};
+    struct model_line line;
+    bool found = !dg_read_file(&bytes, config) && !dg_document_read(&document, bytes.data, bytes.size) &&
+                 find_model_line(&line, &document) && resolve(model, &line, config);
+    dg_document_free(&document);
+    dg_buffer_free(&bytes);
+    return found;
+}
+
+/* The format has no escapes. Returns NULL for a path that it cannot hold. */
+static const char *quote_for(const char *path)
+{
+    if (strchr(path, '\n'))
+        return NULL;
+    if (!strpbrk(path, "#" BLANKS))
+        return "";
+    return !strchr(path, '"') ? "\"" : !strchr(path, '\'') ? "'" : NULL;
+}
+
+static const char *rewrite(struct dg_buffer *out, const struct dg_document *document, const char *model)
+{
+    static const char FRESH[] = "model = \n";
+    const char *quote = quote_for(model), *gap = strchr(FRESH, '\n');
+    if (!quote)
+        return "the model's path has a newline, or both kinds of quote";
+    struct model_line line = {document->lines.count, FRESH, gap, gap, gap + 1};
+    bool present = find_model_line(&line, document);
+    struct dg_buffer text = {0};
+    dg_buffer_append(&text, line.start, line.value - line.start);
+    dg_buffer_append(&text, quote, strlen(quote));
+    dg_buffer_append(&text, model, strlen(model));
+    dg_buffer_append(&text, quote, strlen(quote));
+    dg_buffer_append(&text, " ", *line.value_end == '#');
+    dg_buffer_append(&text, line.value_end, line.end - line.value_end);
+    const char *problem =
+        text.failed ? strerror(ENOMEM) : dg_document_rewrite(out, document, line.index, present, &text);
+    dg_buffer_free(&text);
+    return problem;
+}
+
+static int store(const char *config, const struct dg_buffer *old, const struct dg_buffer *new)
+{
+    if (old && dg_buffer_equal(old, new))
+        return 0;
+    int status = dg_replace_unchanged(config, old, new->data, new->size);
+    return !status && !old && chmod(config, 0644) < 0 ? -errno : status;
+}
+
+const char *dg_config_set_model(const char *config, const char *model)
+{
+    struct dg_buffer old = {0}, new = {0};
+    struct dg_document document = {0};
+    int status = dg_read_file(&old, config);
+    bool exists = status != -ENOENT;
+    const char *problem =
+        exists && status ? strerror(-status) : dg_document_read(&document, old.data, old.size);
+    if (!problem)
+        problem = rewrite(&new, &document, model);
+    status = problem ? 0 : store(config, exists ? &old : NULL, &new);
+    if (status)
+        problem = status == -ESTALE ? "another program changed it meanwhile" : strerror(-status);
+    dg_document_free(&document);
+    dg_buffer_free(&old);
+    dg_buffer_free(&new);
+    return problem;
+}

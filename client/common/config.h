@@ -1,0 +1,18 @@
+/* The `model` line of dgemmad's config file. The rest of the file is the daemon's to judge. */
+#ifndef DG_CLIENT_COMMON_CONFIG_H
+#define DG_CLIENT_COMMON_CONFIG_H
+
+#include "client/common/paths.h"
+
+#define DG_SYSTEM_CONFIG "/etc/dgemma/dgemmad.conf"
+
+bool dg_config_user_path(char path[PATH_MAX]);
+
+/* The model that a daemon started from here would take, by the environment or its config file. */
+bool dg_config_model(char model[PATH_MAX]);
+
+/* Sets the line, and keeps every other byte. A new file is readable by all. Returns NULL, or the cause of a
+ * failure. */
+const char *dg_config_set_model(const char *config, const char *model);
+
+#endif

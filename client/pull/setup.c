@@ -1,0 +1,128 @@
+#include "client/pull/setup.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/output.h"
+#include "client/common/config.h"
+#include "client/common/files.h"
+#include "proto/socket.h"
+
+#define SYSTEM_MODELS "/var/lib/dgemma/models"
+
+static bool for_system(void)
+{
+    return geteuid() == 0;
+}
+
+/* The service's user must get through root's folders, whatever root's umask. */
+static int make_parents(const char *path)
+{
+    mode_t mask = umask(022);
+    int status = dg_make_parents(path, for_system() ? 0755 : 0700);
+    umask(mask);
+    return status;
+}
+
+int dg_setup_folder(char folder[PATH_MAX], const struct dg_invocation *invocation)
+{
+    char usual[PATH_MAX] = SYSTEM_MODELS, inside[PATH_MAX];
+    const char *named = dg_flag_text(invocation, "dir");
+    if (!named && !for_system() && !dg_path_xdg(usual, "XDG_DATA_HOME", ".local/share", "dgemma/models")) {
+        dg_say("HOME is not set, so choose a folder with --dir");
+        return -1;
+    }
+    named = named ? named : usual;
+    int status = dg_path(inside, "%s/", named) ? make_parents(inside) : -ENAMETOOLONG;
+    if (!status && !realpath(named, folder))
+        status = -errno;
+    if (status)
+        dg_say("cannot make the folder '%s': %s", named, strerror(-status));
+    return status ? -1 : 0;
+}
+
+/* A daemon reads one file only, and a user's own hides the system's. */
+static void mention_hidden_config(const char *config)
+{
+    char own[PATH_MAX];
+    if (!strcmp(config, DG_SYSTEM_CONFIG) && dg_config_user_path(own) && !access(own, F_OK))
+        dg_say("a dgemmad that root starts by hand reads %s instead", own);
+}
+
+static int write_config(char config[PATH_MAX], const char *model, const struct dg_invocation *invocation)
+{
+    const char *named = dg_flag_text(invocation, "config");
+    if (!named)
+        named = dg_variable("DGEMMA_CONFIG");
+    if (!named && for_system())
+        named = DG_SYSTEM_CONFIG;
+    if (!(named ? dg_path(config, "%s", named) : dg_config_user_path(config))) {
+        dg_say("there is no place for the config file; name one with --config");
+        return -1;
+    }
+    int status = make_parents(config);
+    const char *problem = status ? strerror(-status) : dg_config_set_model(config, model);
+    if (problem) {
+        dg_say("the model is fetched, but cannot be set in %s: %s", config, problem);
+        return -1;
+    }
+    dg_say("set the model in %s", config);
+    mention_hidden_config(config);
+    if (dg_variable("DGEMMA_MODEL"))
+        dg_say("DGEMMA_MODEL is set, and counts over the config file");
+    return 0;
+}
+
+static dgemma_client *find_daemon(const struct dg_invocation *invocation)
+{
+    struct dgemma_settings settings = {.size = sizeof settings,
+                                       .socket = dg_flag_text(invocation, "socket"),
+                                       .name = "dgemma pull",
+                                       .no_ring = true};
+    struct dgemma_settings system = settings;
+    system.socket = DG_SYSTEM_SOCKET;
+    bool chosen = settings.socket || dg_socket_from_environment();
+    dgemma_client *client = for_system() && !chosen ? dgemma_connect(&system, NULL) : NULL;
+    return client ? client : dgemma_connect(&settings, NULL);
+}
+
+static int reload(dgemma_client *client, const char *config, const char *model)
+{
+    char real[PATH_MAX];
+    dgemma_error *error = NULL;
+    dg_say("reloading the daemon");
+    dgemma_message *reloaded = dgemma_call(client, "reload", NULL, &error);
+    dgemma_message *status = reloaded ? dgemma_call(client, "status", NULL, &error) : NULL;
+    const dgemma_value *served = status ? dgemma_get(dgemma_message_value(status), "model_file") : NULL;
+    bool taken = realpath(model, real) && dgemma_is(served, real);
+    if (taken)
+        dg_say("the daemon now serves it");
+    else if (status)
+        dg_say("the daemon still serves %s: it has --model or DGEMMA_MODEL, or does not read %s",
+               dgemma_text(served, NULL), config);
+    else
+        dg_say("the daemon did not take the model: %s\n%s", dgemma_error_message(error),
+               for_system() ? "'dgemma doctor' says more"
+                            : "'dgemma doctor' says more; the system service needs 'sudo dgemma pull'");
+    dgemma_message_free(reloaded);
+    dgemma_message_free(status);
+    dgemma_error_free(error);
+    return taken ? 0 : -1;
+}
+
+int dg_setup_daemon(const char *model, const struct dg_invocation *invocation)
+{
+    char config[PATH_MAX];
+    if (write_config(config, model, invocation))
+        return -1;
+    dgemma_client *client = find_daemon(invocation);
+    int status = client ? reload(client, config, model) : 0;
+    if (!client)
+        dg_say("no daemon answers; start one with 'systemctl%s enable --now dgemmad.socket', or run dgemmad",
+               for_system() ? "" : " --user");
+    dgemma_close(client);
+    return status;
+}

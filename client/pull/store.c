@@ -1,0 +1,158 @@
+#include "client/pull/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "client/cli/output.h"
+#include "client/pull/copies.h"
+#include "client/pull/part.h"
+#include "client/pull/progress.h"
+
+struct item {
+    const struct dg_remote_file *file;
+    char target[PATH_MAX], partial[PATH_MAX];
+    char source[PATH_MAX]; /* a copy to read in place of the hub, or empty */
+    bool present;
+};
+
+static bool link_to(const struct item *item, const char *copy)
+{
+    char temporary[PATH_MAX];
+    if (!dg_path(temporary, "%s.link", item->target))
+        return false;
+    unlink(temporary);
+    if ((link(copy, temporary) < 0 && symlink(copy, temporary) < 0) || rename(temporary, item->target) < 0)
+        return false;
+    unlink(item->partial);
+    return true;
+}
+
+/* Root copies: the system service may be shut out of homes, and must not load what a user can change. */
+static void look_for(struct item *item)
+{
+    item->present = dg_has_content(item->target, item->file);
+    if (item->present) {
+        dg_say("%s is here already", item->file->name);
+        return;
+    }
+    json_t *copies = dg_find_copies(item->file);
+    for (size_t i = 0; !item->present && !item->source[0] && i < json_array_size(copies); i++) {
+        const char *copy = json_string_value(json_array_get(copies, i));
+        if (!dg_has_content(copy, item->file)) {
+            dg_say("%s differs from the hub's file", copy);
+            continue;
+        }
+        dg_say("using the copy at %s", copy);
+        item->present = geteuid() != 0 && link_to(item, copy);
+        dg_path(item->source, "%s", copy);
+    }
+    json_decref(copies);
+}
+
+static int check_space(const char *folder, const struct item *items, size_t count)
+{
+    uint64_t needed = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct stat partial;
+        uint64_t have = stat(items[i].partial, &partial) ? 0 : partial.st_size;
+        if (!items[i].present && have < items[i].file->size)
+            needed += items[i].file->size - have;
+    }
+    struct statvfs disk;
+    if (statvfs(folder, &disk) < 0 || !disk.f_blocks || needed <= (uint64_t)disk.f_bavail * disk.f_frsize)
+        return 0;
+    dg_say("the model needs %s more, but %s has %s free; make room, or choose a folder with --dir",
+           dg_size_text(needed).text, folder, dg_size_text((uint64_t)disk.f_bavail * disk.f_frsize).text);
+    return -1;
+}
+
+static int download(struct dg_hub *hub, struct dg_part *part)
+{
+    const struct dg_remote_file *file = part->file;
+    char path[PATH_MAX], url[PATH_MAX];
+    if (part->size == file->size)
+        return 0;
+    if (!dg_url_escape(path, file->path, "/") ||
+        !dg_path(url, "%s/" DG_REPOSITORY "/resolve/%s/%s", hub->endpoint, hub->revision, path)) {
+        dg_say("the address of %s is too long", file->name);
+        return -1;
+    }
+    dg_say("%s %s", part->size ? "resuming" : "fetching", file->name);
+    struct dg_request request = {dg_part_append, part, part->size, file->size, file->sha256, ""};
+    dg_progress_begin("fetching", part->size, file->size);
+    int status = dg_hub_get(hub, url, &request);
+    dg_progress_end();
+    if (status && part->size)
+        dg_say("%s are kept; pull again to resume", dg_size_text(part->size).text);
+    return status;
+}
+
+static int fill(struct dg_hub *hub, struct dg_part *part, const struct item *item)
+{
+    if (item->source[0])
+        return dg_part_copy(part, item->source);
+    bool resumed = part->size > 0;
+    int status = download(hub, part);
+    if (status || !resumed || dg_part_is_right(part))
+        return status;
+    dg_say("the SHA-256 is wrong, perhaps from what an earlier run left; starting over");
+    return dg_part_empty(part) ? -1 : download(hub, part);
+}
+
+static int obtain(struct dg_hub *hub, const struct item *item)
+{
+    struct dg_part part;
+    if (dg_part_open(&part, item->partial, item->file))
+        return -1;
+    int status = fill(hub, &part, item);
+    bool wrong = !status && !dg_part_is_right(&part);
+    if (wrong)
+        dg_say("%s arrived with the wrong SHA-256 (the hub lists %s), and was discarded", item->file->name,
+               item->file->sha256);
+    if (wrong || !part.size)
+        unlink(item->partial);
+    status = status || wrong ? -1 : dg_part_finish(&part, item->target);
+    close(part.fd);
+    return status;
+}
+
+static int store_items(struct dg_hub *hub, const char *folder, struct item *items, size_t count)
+{
+    for (struct item *item = items; item < items + count; item++) {
+        if (!dg_path(item->target, "%s/%s", folder, item->file->name) ||
+            !dg_path(item->partial, "%s.part", item->target)) {
+            dg_say("the path of %s is too long", item->file->name);
+            return -1;
+        }
+        look_for(item);
+    }
+    int status = check_space(folder, items, count);
+    for (size_t i = 0; !status && i < count; i++)
+        status = items[i].present ? 0 : obtain(hub, &items[i]);
+    return status;
+}
+
+int dg_store_model(struct dg_hub *hub, const char *folder, const struct dg_remote_file *files, size_t count)
+{
+    int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), status = -1;
+    struct item *items = calloc(count, sizeof *items);
+    if (lock < 0 || !items) {
+        dg_say("cannot use %s: %m", folder);
+    } else if (flock(lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+        dg_say("another pull is at work in %s", folder);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            items[i].file = &files[i];
+        status = store_items(hub, folder, items, count);
+        fsync(lock); /* the config must not reach the disk before the names do */
+    }
+    free(items);
+    if (lock >= 0)
+        close(lock);
+    return status;
+}

@@ -1,0 +1,83 @@
+"""dgemma doctor, with stand-ins for systemctl and for the list of devices."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+
+from account import Account
+from harness import BUILD, DEMO_MODEL, TINY_MODEL
+
+GPU = {"device": "vulkan:0", "name": "Card", "kind": "discrete", "tiers": ["portable"], "auto": True}
+
+
+@pytest.fixture
+def user():
+    with contextlib.closing(Account("dgemma")) as account:
+        shutil.copy(BUILD / "dgemmad", account.bin / "real")
+        account.write("share/dgemma/demo.gguf", DEMO_MODEL.read_bytes())
+        account.environment["DGEMMA_DEVICE"] = "reference"
+        account.write(account.config, "")
+        set_devices(account, GPU)
+        yield account
+
+
+def set_devices(user, *devices):
+    listing = json.dumps([*devices, {"device": "cpu"}], indent=1)
+    script = f"#!/bin/sh\n[ $1 = --devices ] || exec real \"$@\"\necho '{listing}'\n"
+    user.write("bin/dgemmad", script, 0o755)
+
+
+def findings(user, *arguments, status=1, **options):
+    """The last of each check, as one string."""
+    rows = json.loads(user.run("doctor", "--json", *arguments, status=status, **options).stdout)
+    assert all((row["verdict"] == "ok") == (row["fix"] is None) for row in rows)
+    assert not list(user.home.glob("dgemma-*")), "the private daemon's folder is left"
+    return {row["check"]: "{verdict}: {finding}; {fix}".format(**row) for row in rows}
+
+
+def test_a_working_daemon(user, daemon):
+    found = findings(user, "--socket", daemon.socket, status=0, as_root=True)
+    assert found["results"].startswith("ok: the demo model counts right")
+    assert found["tier"].startswith("warn: portable only")
+    assert found["socket"].startswith("warn: the daemon is on the processor")
+    assert found["model"].startswith(f"ok: the daemon serves {TINY_MODEL}")
+    assert found["memory"].startswith("ok: the daemon holds")
+
+
+def test_a_fresh_machine(user):
+    set_devices(user, GPU | {"auto": False, "lacking": "16-bit storage"})
+    text = user.run("doctor", status=1, DGEMMA_VRAM="1G").stdout
+    for line in ("lacks 16-bit storage", "no usable GPU", "FAIL  socket   no daemon", "fix: dgemma pull"):
+        assert line in text
+    assert "warn  memory   Q4_K_M needs about 16.6 GiB, and dgemmad may take 1.0 GiB" in text
+
+
+def test_a_split_model_that_is_incomplete_and_then_too_large(user):
+    user.write(user.config, "vram = 512M\nmodel = 'm-00001-of-00002.gguf' # mine\n")
+    user.write(user.config.with_name("m-00001-of-00002.gguf"), b"GGUF" * 256)
+    assert "m-00002-of-00002.gguf: No such file" in findings(user, "--demo", "none")["model"]
+    user.write(user.config.with_name("m-00002-of-00002.gguf"), b"GGUF" * 512)
+    found = findings(user)
+    assert "m-00001-of-00002.gguf, 3.0 KiB" in found["model"]
+    assert found["memory"].startswith("fail: the model needs about 1.0 GiB, and dgemmad may take 512.0 MiB")
+
+
+def test_wrong_results_fail(user):
+    wrong = user.write("wrong.gguf", TINY_MODEL.read_bytes())
+    assert findings(user, "--demo", wrong)["results"].startswith("fail: 'Count from 7 to 12' gave")
+
+
+def test_faults_in_the_config_the_units_and_the_permissions(user):
+    user.write(user.config, "\nvram = lots\n")
+    user.write("socket", "", 0o000)
+    script = "#!/bin/sh\n[ $1 = --user ] && echo ActiveState=$STATE || echo LoadState=not-found\n"
+    user.write("bin/systemctl", script, 0o755)
+    found = findings(user, STATE="failed")
+    assert "dgemmad.conf:2: vram must be" in found["results"]
+    assert found["groups"].startswith(f"fail: you may not open {user.home}/socket")
+    assert found["service"].startswith("fail")
+    assert "journalctl --user" in found["service"]
+    assert findings(user, STATE="active")["service"].startswith("ok")
+    assert "not started" in findings(user, STATE="inactive")["service"]
