@@ -1,4 +1,4 @@
-"""`make install`, `make uninstall`, the installed units and the tarball's contents, from the existing build."""
+"""`make install`, `make uninstall`, the installed units and the tarball's contents."""
 
 import json
 import os
