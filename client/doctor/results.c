@@ -9,6 +9,7 @@
 #include "client/common/json.h"
 #include "client/doctor/child.h"
 #include "client/doctor/doctor.h"
+#include "config.h"
 
 #define QUESTION "Count from 7 to 12"
 #define ANSWER "7 8 9 10 11 12"
@@ -25,13 +26,14 @@ struct trial {
 
 static bool find_demo(char path[PATH_MAX], const struct dg_doctor *doctor)
 {
-    static const char *const places[] = {"../share/dgemma/demo.gguf", "../model/demo.gguf", "model/demo.gguf",
-                                         NULL};
+    static const char *const places[] = {DG_DATA_FROM_BIN, "../model", "model", NULL};
     const char *named = dg_flag_text(doctor->invocation, "demo");
     if (named)
         return dg_path(path, "%s", named) && !access(path, R_OK);
+    char folder[PATH_MAX];
     for (const char *const *place = places; *place; place++)
-        if (dg_path_beside_program(path, *place) && !access(path, R_OK))
+        if (dg_path_beside_program(folder, *place) && dg_path(path, "%s/demo.gguf", folder) &&
+            !access(path, R_OK))
             return true;
     return false;
 }

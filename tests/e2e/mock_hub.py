@@ -49,7 +49,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def listing(self, hub, _, query, cut=None):
         assert query["recursive"] == ["true"]
-        entries = [{"type": "directory", "path": "BF16", "size": 0}, *map(hub.entry, hub.files)]
+        entries = [
+            {"type": "directory", "path": "BF16", "size": 0, "oid": "0" * 40},
+            *map(hub.entry, hub.files),
+        ]
         first = int(query.get("cursor", [0])[0])
         rest = f"{hub.url}/api/models/{REPOSITORY}/tree/{hub.revision}?recursive=true"
         link = {"Link": f'<{rest}&cursor={first + PAGE_ENTRIES}>; rel="next"'}

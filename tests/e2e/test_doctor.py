@@ -16,7 +16,7 @@ GPU = {"device": "vulkan:0", "name": "Card", "kind": "discrete", "tiers": ["port
 def user():
     with contextlib.closing(Account("dgemma")) as account:
         shutil.copy(BUILD / "dgemmad", account.bin / "real")
-        account.write("share/dgemma/demo.gguf", DEMO_MODEL.read_bytes())
+        account.write("model/demo.gguf", DEMO_MODEL.read_bytes())
         account.environment["DGEMMA_DEVICE"] = "reference"
         account.write(account.config, "")
         set_devices(account, GPU)
