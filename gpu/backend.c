@@ -8,6 +8,9 @@
 #include "gpu/method.h"
 #include "gpu/sizes.h"
 
+/* The sampler keeps a value for each chunk of logits in shared memory. */
+enum { MAX_VOCABULARY = 1 << 19 };
+
 static uint64_t footprint(const struct dg_backend *backend, const struct dg_model *model,
                           const struct dg_capacity *capacity)
 {
@@ -15,11 +18,8 @@ static uint64_t footprint(const struct dg_backend *backend, const struct dg_mode
     struct dg_geometries geometries;
     struct dg_error reported_by_load;
     dg_geometries_find(&geometries, model, &reported_by_load);
-    /* The upload's buffer is gone before the workspace comes. */
-    uint64_t upload = dg_upload_footprint(model->weight_bytes);
-    uint64_t workspace =
-        dg_workspace_footprint(model, capacity, dg_tables_limit(&geometries, model, capacity));
-    return dg_weights_footprint(model) + (workspace > upload ? workspace : upload);
+    return dg_weights_footprint(model) + dg_upload_footprint(model->weight_bytes) +
+           dg_workspace_footprint(model, capacity, dg_tables_limit(&geometries, model, capacity));
 }
 
 /* Compiles every kernel that a batch of any size can use, so that no request waits for the compiler. */
@@ -37,7 +37,8 @@ static int compile_kernels(struct dg_gpu *gpu, struct dg_error *error)
                                  .ranks = true};
         for (uint32_t i = 0; i < gpu->geometries.count; i++)
             shape.attention[i].parts = 2;
-        dg_forward(&program, gpu, &shape);
+        for (shape.far = 0; shape.far <= 1; shape.far++)
+            dg_forward(&program, gpu, &shape);
     }
     bool failed =
         dg_program_want(&program, &gpu->pipelines, error) || dg_pipelines_compile(&gpu->pipelines, error);
@@ -53,6 +54,10 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
     struct dg_device *device = &gpu->device;
     gpu->model = model;
     gpu->capacity = *capacity;
+    if (model->vocabulary > MAX_VOCABULARY)
+        return dg_fail(error, DG_UNSUPPORTED,
+                       "the model has %u tokens, and the GPU back end takes at most %d", model->vocabulary,
+                       MAX_VOCABULARY);
     if (dg_geometries_find(&gpu->geometries, model, error))
         return -1;
     uint64_t table_bytes = dg_tables_limit(&gpu->geometries, model, capacity),

@@ -16,7 +16,6 @@ struct dg_geometries {
 int dg_geometries_find(struct dg_geometries *geometries, const struct dg_model *model,
                        struct dg_error *error);
 uint32_t dg_geometry_of(const struct dg_geometries *geometries, const struct dg_layer *layer);
-struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer, uint32_t rows);
 
 /* Segments with outputs come first. Their rows and tiles are "live": the last layer need finish no others. */
 struct dg_shape {
@@ -25,8 +24,12 @@ struct dg_shape {
         uint32_t tiles, live_tiles, parts;
     } attention[DG_MAX_GEOMETRIES];
     uint32_t list_words; /* rounded up, so that it seldom changes */
+    uint32_t far;        /* a segment is so far into its context that reading keys is most of attention */
     uint32_t remembers, ranks, exact, reads_logits;
 };
+
+struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,
+                                 const struct dg_shape *shape);
 
 /* Zeroed by the upload of the tables. A count of flat rows for each pass of the head follows. */
 struct dg_counters {

@@ -42,15 +42,7 @@ static struct dg_kernel row_kernel(const struct pass *pass, enum dg_shader shade
         {.threads = dg_round_up(dg_ceil_div(quads, each), 64), .type = type, .width = pass->model->hidden}};
 }
 
-#define FLAGS (tile_of(pass, DG_ROLE_MIX).light_depth)
-/* Brings a layer's matrices from `first` to `last` into the cache. */
-static void warm(const struct pass *pass, const struct dg_packed *first, const struct dg_packed *last)
-{
-    if (!(FLAGS & 1)) return;
-    struct dg_kernel kernel = {DG_SHADER_WARM, {.threads = 128}};
-    struct dg_warm_args args = {first->address, 0, (uint32_t)((last->address + dg_packed_bytes(last) - first->address) / 64)};
-    DISPATCH(pass, kernel, args, dg_ceil_div(args.lines, 128 * 8), 1, 1);
-}
+#define FLAGS (tile_of(pass, DG_ROLE_MIX).narrow_depth)
 
 /* One of the three normed copies that after_attention.comp leaves. */
 static uint64_t normed_copy(const struct pass *pass, uint32_t copy)
@@ -171,7 +163,6 @@ static void project_heads(const struct pass *pass)
                                  .part_stride = pass->rows * product.output_stride,
                                  .epsilon = pass->model->epsilon};
     stage(pass, "head norms and RoPE");
-    warm(pass, &weights->output, &weights->output);
     DISPATCH(pass, kernel, args, pass->shape->groups, args.heads + 2 * args.kv_heads, 1);
 }
 
@@ -183,7 +174,7 @@ static void attend(const struct pass *pass)
              parts = pass->shape->attention[geometry].parts;
     uint32_t tiles = pass->rows == pass->shape->rows ? pass->shape->attention[geometry].tiles
                                                      : pass->shape->attention[geometry].live_tiles;
-    struct dg_tile tile = dg_attention_tile(&pass->gpu->tuning, layer, pass->shape->rows);
+    struct dg_tile tile = dg_attention_tile(&pass->gpu->tuning, layer, pass->shape);
     struct dg_kernel kernel = {DG_SHADER_ATTENTION,
                                {.threads = tile.teams * 32,
                                 .columns = tile.columns,
@@ -228,7 +219,6 @@ static void add_attention(const struct pass *pass)
     stage(pass, "attention output");
     args.parts = multiply(pass, DG_ROLE_OUTPUT, &pass->weights->output, work->projected, work->attended, 1);
     stage(pass, "norms after attention");
-    warm(pass, &pass->weights->router, FLAGS & 2 ? &pass->weights->router : &pass->weights->dense.down);
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
@@ -242,14 +232,22 @@ static void route(const struct pass *pass, uint32_t parts)
     const struct dg_workspace *work = pass->work;
     struct dg_tile_lists lists = tile_lists(pass);
     uint32_t stride = pass->weights->router.strips * DG_STRIP_ROWS;
-    struct dg_kernel kernel = {DG_SHADER_ROUTE, {.threads = ROUTE_THREADS, .columns = tile_of(pass, DG_ROLE_EXPERT_UP).columns}};
-    struct dg_route_args args = {.scores = work->scores, .expert_scales = pass->weights->expert_scales, .picks = work->picks,
-                                 .pick_weights = work->pick_weights, .tiles = work->expert_tiles,
+    struct dg_kernel kernel = {
+        DG_SHADER_ROUTE, {.threads = ROUTE_THREADS, .columns = tile_of(pass, DG_ROLE_EXPERT_UP).columns}};
+    struct dg_route_args args = {.scores = work->scores,
+                                 .expert_scales = pass->weights->expert_scales,
+                                 .picks = work->picks,
+                                 .pick_weights = work->pick_weights,
+                                 .tiles = work->expert_tiles,
                                  .finished = work->tables + offsetof(struct dg_counters, routed_rows),
                                  .touched = work->tables + offsetof(struct dg_counters, experts_touched),
-                                 .experts = pass->model->expert_count, .used = pass->model->experts_used,
-                                 .stride = stride, .parts = parts, .part_stride = pass->rows * stride,
-                                 .wide_tiles = lists.wide_tiles, .narrow_tiles = lists.narrow_tiles};
+                                 .experts = pass->model->expert_count,
+                                 .used = pass->model->experts_used,
+                                 .stride = stride,
+                                 .parts = parts,
+                                 .part_stride = pass->rows * stride,
+                                 .wide_tiles = lists.wide_tiles,
+                                 .narrow_tiles = lists.narrow_tiles};
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
@@ -264,6 +262,7 @@ static void multiply_experts(const struct pass *pass, struct dg_product product)
         dg_product_dispatch(pass->program, &product);
         product.tiles += (uint64_t)product.columns * lists.tile_words * WORD;
         product.tile.columns /= 2;
+        product.tile.depth = product.tile.narrow_depth;
     }
 }
 
@@ -278,9 +277,12 @@ static void experts_gate_up(const struct pass *pass)
 static void experts_down(const struct pass *pass)
 {
     const struct dg_gpu_ffn *ffn = &pass->weights->experts;
-    multiply_experts(pass, (struct dg_product){.matrix = &ffn->down, .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
-                                               .inputs = pass->work->expert_hidden, .outputs = pass->work->expert_output,
-                                               .output_stride = pass->model->hidden, .picks_per_input = 1,
+    multiply_experts(pass, (struct dg_product){.matrix = &ffn->down,
+                                               .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
+                                               .inputs = pass->work->expert_hidden,
+                                               .outputs = pass->work->expert_output,
+                                               .output_stride = pass->model->hidden,
+                                               .picks_per_input = 1,
                                                .input_scale = ffn->hidden_scale});
 }
 
@@ -307,24 +309,26 @@ static void feed_forward(const struct pass *pass)
                                      .decoder_scale = pass->layer->decoder_scale};
 
     stage(pass, "dense gate, up; router");
-    if (!(FLAGS & 2)) dense_gate_up(pass, &weights->dense);
+    if (!(FLAGS & 2))
+        dense_gate_up(pass, &weights->dense);
     uint32_t score_parts =
         multiply(pass, DG_ROLE_ROUTER, &weights->router, work->scores, normed_copy(pass, 1),
                  weights->router_norm.scale * sqrtf((float)pass->model->hidden));
     stage(pass, "dense down; routing");
     route(pass, score_parts);
-    if (!(FLAGS & 2)) args.parts = dense_down(pass, &weights->dense);
+    if (!(FLAGS & 2))
+        args.parts = dense_down(pass, &weights->dense);
     stage(pass, "experts: gate, up");
-    if (FLAGS & 2) dense_gate_up(pass, &weights->dense);
+    if (FLAGS & 2)
+        dense_gate_up(pass, &weights->dense);
     experts_gate_up(pass);
     stage(pass, "experts: down");
-    if (FLAGS & 2) args.parts = dense_down(pass, &weights->dense);
+    if (FLAGS & 2)
+        args.parts = dense_down(pass, &weights->dense);
     experts_down(pass);
 
     struct dg_kernel kernel = row_kernel(pass, DG_SHADER_AFTER_FFN, 0);
     stage(pass, "norms after FFN");
-    if (!last)
-        warm(pass, weights[1].projections, &weights[1].projections[weights[1].projection_count - 1]);
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 

@@ -20,7 +20,6 @@ enum dg_shader {
     /* The rest are the same for every method. */
     DG_SHADER_PACK,
     DG_SHADER_BOUND,
-    DG_SHADER_WARM,
     DG_SHADER_RECALL,
     DG_SHADER_EMBED,
     DG_SHADER_HEADS,
@@ -39,7 +38,7 @@ struct dg_constants {
     uint32_t threads;
     uint32_t type;               /* of the packed matrix */
     uint32_t strips, columns;    /* that a team multiplies */
-    uint32_t depth, light_depth; /* how far ahead loads run; and in an expert tile of few columns */
+    uint32_t depth;              /* how far ahead loads run */
     uint32_t epilogue, gathered; /* see matmul.comp */
     uint32_t width;              /* of a row, a head or a chunk of logits */
     uint32_t chunks;             /* in a row of logits */

@@ -13,14 +13,15 @@ uint32_t dg_product_parts(const struct dg_tuning *tuning, struct dg_tile tile, u
                           uint32_t rows, uint32_t steps, uint64_t room)
 {
     uint32_t workgroups = dg_ceil_div(columns, tile.columns) * dg_ceil_div(rows, dg_block_rows(tile));
-    uint32_t most = dg_min(dg_min(steps / MIN_PART_STEPS, MAX_PARTS), (uint32_t)(room / columns / rows));
+    uint32_t most = dg_min(dg_min(steps / dg_max(tile.depth, MIN_PART_STEPS), MAX_PARTS),
+                           (uint32_t)(room / columns / rows));
     return dg_parts_for(tuning, tile, workgroups, most);
 }
 
-/* Unquantised weights take so many registers that one step ahead is all there is room for. */
+/* Two rounds of weights must fit the registers. */
 static uint32_t depth_for(uint32_t depth, enum dg_type type)
 {
-    return DG_BITS(type) > 8 ? dg_min(depth, 1) : depth;
+    return dg_min(depth, DG_BITS(type) > 8 ? 1 : DG_BITS(type) == 8 ? 2 : 4);
 }
 
 void dg_product_dispatch(struct dg_program *program, const struct dg_product *product)
@@ -34,7 +35,6 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
                                 .strips = tile.strips,
                                 .columns = tile.columns,
                                 .depth = depth_for(tile.depth, matrix->type),
-                                .light_depth = DG_BITS(matrix->type) > 8 ? 0 : tile.light_depth & 1,
                                 .epilogue = product->epilogue,
                                 .gathered = gathered}};
     struct dg_matmul_args args = {.weights = matrix->address,
@@ -48,7 +48,8 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
                                   .columns = product->columns,
                                   .output_stride = product->output_stride,
                                   .part_stride = product->columns * product->output_stride,
-                                  .tile_words = product->tile_words, .picks_per_input = product->picks_per_input,
+                                  .tile_words = product->tile_words,
+                                  .picks_per_input = product->picks_per_input,
                                   .scale = 1 / product->input_scale,
                                   .output_scale = product->output_scale};
     uint32_t blocks = dg_ceil_div(matrix->rows, dg_block_rows(tile));

@@ -33,7 +33,6 @@ static const struct dg_spirv shaders[DG_SHADER_COUNT][DG_METHOD_COUNT] = {
     [DG_SHADER_LAYOUT] = {MATRIX_SPIRV(layout_direct)},
     [DG_SHADER_PACK] = ANY_METHOD(pack),
     [DG_SHADER_BOUND] = ANY_METHOD(bound),
-    [DG_SHADER_WARM] = ANY_METHOD(warm),
     [DG_SHADER_RECALL] = ANY_METHOD(recall),
     [DG_SHADER_EMBED] = ANY_METHOD(embed),
     [DG_SHADER_HEADS] = ANY_METHOD(heads),

@@ -16,6 +16,7 @@ enum dg_role {
     DG_ROLE_HEAD,
     DG_ROLE_ATTENTION,
     DG_ROLE_WIDE_ATTENTION, /* heads of 512 */
+    DG_ROLE_FAR_ATTENTION,  /* the same, far into a context */
     DG_ROLE_MIX,
     DG_ROLE_COUNT,
 };
@@ -32,7 +33,8 @@ enum {
 extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
 
 struct dg_tile {
-    uint32_t teams, strips, columns, depth, light_depth; /* as in struct dg_constants */
+    uint32_t teams, strips, columns, depth; /* as in struct dg_constants; depth is 1, 2 or 4 */
+    uint32_t narrow_depth;                  /* for expert tiles of fewer columns */
     uint32_t fill; /* split the depth until each compute unit has this many workgroups */
 };
 

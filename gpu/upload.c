@@ -7,7 +7,7 @@
 #include "gpu/sizes.h"
 
 enum {
-    MAX_STAGE_BYTES = 128 << 20,
+    MAX_STAGE_BYTES = 64 << 20,
     MIN_STAGE_BYTES = 8 << 20,
     PIECE_BYTES = 2 << 20, /* what one thread copies at a time, unless a single strip is more */
     MAX_PIECES = 1024,

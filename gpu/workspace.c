@@ -20,7 +20,8 @@ static uint64_t pool_bytes(const struct dg_layer *layer, const struct dg_capacit
 struct dg_tile_lists dg_tile_lists_for(const struct dg_model *model, uint32_t rows, uint32_t columns)
 {
     uint32_t picks = rows * model->experts_used, touched = dg_min(model->expert_count, picks);
-    struct dg_tile_lists lists = {1, touched + (picks - touched) / columns, touched, DG_TILE_HEADER + columns};
+    struct dg_tile_lists lists = {1, touched + (picks - touched) / columns, touched,
+                                  DG_TILE_HEADER + columns};
     while (columns >> lists.count >= DG_NARROW_TILE)
         lists.count++;
     if (lists.count > 1) /* then every wide tile is more than half full */
@@ -41,7 +42,8 @@ static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struc
     uint32_t tile_words = 0;
     for (uint32_t columns = DG_MIN_COLUMNS; columns <= DG_MAX_COLUMNS; columns *= 2) {
         struct dg_tile_lists lists = dg_tile_lists_for(model, batch_rows, columns);
-        tile_words = dg_max(tile_words, (lists.wide_tiles + (lists.count - 1) * lists.narrow_tiles) * lists.tile_words);
+        tile_words = dg_max(tile_words,
+                            (lists.wide_tiles + (lists.count - 1) * lists.narrow_tiles) * lists.tile_words);
     }
 
     w->projected_room = part_rows * projected;

@@ -30,19 +30,18 @@ layout(constant_id = 1) const uint TYPE = DG_Q4_K;
 layout(constant_id = 2) const uint STRIPS = 1;
 layout(constant_id = 3) const uint COLUMNS = 32;
 layout(constant_id = 4) const uint DEPTH = 1;
-layout(constant_id = 5) const uint LIGHT_DEPTH = 0;
-layout(constant_id = 6) const uint EPILOGUE = DG_STORE;
-layout(constant_id = 7) const bool GATHERED = false;
-layout(constant_id = 8) const uint WIDTH = 256;
-layout(constant_id = 9) const uint CHUNKS = 1;
-layout(constant_id = 10) const uint HEADS_PER_KEY = 1;
-layout(constant_id = 11) const uint SUBGROUP = 32;
-layout(constant_id = 12) const uint MATRIX_M = 16;
-layout(constant_id = 13) const uint MATRIX_N = 16;
-layout(constant_id = 14) const uint MATRIX_K = 16;
-layout(constant_id = 15) const uint ORDER_A = 0;
-layout(constant_id = 16) const uint ORDER_B = 0;
-layout(constant_id = 17) const uint ORDER_SUM = 0;
+layout(constant_id = 5) const uint EPILOGUE = DG_STORE;
+layout(constant_id = 6) const bool GATHERED = false;
+layout(constant_id = 7) const uint WIDTH = 256;
+layout(constant_id = 8) const uint CHUNKS = 1;
+layout(constant_id = 9) const uint HEADS_PER_KEY = 1;
+layout(constant_id = 10) const uint SUBGROUP = 32;
+layout(constant_id = 11) const uint MATRIX_M = 16;
+layout(constant_id = 12) const uint MATRIX_N = 16;
+layout(constant_id = 13) const uint MATRIX_K = 16;
+layout(constant_id = 14) const uint ORDER_A = 0;
+layout(constant_id = 15) const uint ORDER_B = 0;
+layout(constant_id = 16) const uint ORDER_SUM = 0;
 const uint THREADS = gl_WorkGroupSize.x;
 
 #define BUFFER(name, type, align) \
@@ -65,12 +64,11 @@ BUFFER(OutFloats, float, 4);
 BUFFER(OutFloats4, vec4, 16);
 BUFFER(Distributions, dg_distribution, 16);
 
-// Loops of at most 2 or 4 turns, written out. NVIDIA's compiler may ignore [[unroll]] on a long body, and then
+// A loop of at most 4 turns, written out. NVIDIA's compiler may ignore [[unroll]] on a long body, and then
 // keeps the arrays that it indexes in memory.
 #define ONCE(n, i, count, statement) if (n < (count)) { const uint i = n; statement; }
-#define UP_TO_2(i, count, statement) ONCE(0, i, count, statement) ONCE(1, i, count, statement)
 #define UP_TO_4(i, count, statement) \
-    UP_TO_2(i, count, statement) ONCE(2, i, count, statement) ONCE(3, i, count, statement)
+    ONCE(0, i, count, statement) ONCE(1, i, count, statement) ONCE(2, i, count, statement) ONCE(3, i, count, statement)
 
 const float LOG2_E = 1.4426950409, LOWEST = -3e38;
 

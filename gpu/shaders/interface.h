@@ -30,8 +30,8 @@
 #define DG_PEAKS 2u /* f32 [column][row], and each workgroup's largest value of each column */
 
 /* An expert tile is DG_TILE_HEADER words (the expert, how many columns) and then one pick for each column.
- * Pick row * k + i is the i-th expert of that row. Most experts get few picks, so there is a list of tiles for
- * each width, from the widest down by halves to DG_NARROW_TILE. All tiles take the room of the widest. */
+ * Pick row * k + i is the i-th expert of that row. Most experts get few picks, so there is a list of tiles
+ * for each width, from the widest down by halves to DG_NARROW_TILE. All tiles take the room of the widest. */
 #define DG_NARROW_TILE 16u
 #define DG_TILE_HEADER 4u
 
@@ -93,11 +93,6 @@ struct dg_pack_args {
 struct dg_bound_args {
     uint64_t weights, gain, bound;
     uint32_t steps;
-};
-
-struct dg_warm_args {
-    uint64_t data, unused;
-    uint32_t lines;
 };
 
 struct dg_layout_args {

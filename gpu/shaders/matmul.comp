@@ -5,10 +5,16 @@
 #include "common.glsl"
 #include "weights.glsl"
 
-const uint SUM_STRIPS = STRIPS, TOGETHER = STRIPS, COLUMN_STEPS = 2;
-const uint SLOTS = DEPTH * STRIPS;
+const uint SUM_STRIPS = STRIPS, TOGETHER = STRIPS, COLUMN_STEPS = 2 * DEPTH;
+const uint SLOTS = 2 * DEPTH * STRIPS;
 #include "prefetch.glsl"
 #include "product.glsl"
+
+#ifdef METHOD_DIRECT
+#define MOST_STEPS UP_TO_4
+#else
+#define MOST_STEPS(n, count, statement) ONCE(0, n, count, statement) // DEPTH is 1
+#endif
 
 ARGUMENTS(dg_matmul_args);
 
@@ -35,8 +41,9 @@ void locate()
         first_column = gl_WorkGroupID.x * COLUMNS;
         column_count = min(args.columns - first_column, COLUMNS);
         row_block = gl_WorkGroupID.y;
-        first_step = args.steps * gl_WorkGroupID.z / gl_NumWorkGroups.z;
-        last_step = args.steps * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z - 1;
+        uint rounds = (args.steps + DEPTH - 1) / DEPTH;
+        first_step = rounds * gl_WorkGroupID.z / gl_NumWorkGroups.z * DEPTH;
+        last_step = min(rounds * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z * DEPTH, args.steps) - 1;
     }
     first_strip = (row_block * TEAMS + team) * STRIPS;
 
@@ -53,53 +60,58 @@ void locate()
                                 (GATHERED ? picks.v[thread] : first_column + thread) * args.output_stride;
 }
 
-void fetch_columns(uint slot, uint step)
+// A round is DEPTH steps. Registers and shared memory each have two sides: one is loaded while the other is used.
+void fetch_round(uint side, uint first)
 {
-    Words4 inputs = Words4(args.inputs + min(step, last_step) * 128);
-    [[unroll]] for (uint i = 0; i < FETCHES; i++)
-        fetched[slot * FETCHES + i] = inputs.v[input_words[i]];
+    [[unroll]] for (uint n = 0; n < DEPTH; n++) {
+        uint step = min(first + n, last_step);
+        Words4 inputs = Words4(args.inputs + step * 128);
+        [[unroll]] for (uint i = 0; i < FETCHES; i++)
+            fetched[n * FETCHES + i] = inputs.v[input_words[i]];
+        [[unroll]] for (uint s = 0; s < STRIPS; s++)
+            hold_step((side * DEPTH + n) * STRIPS + s, strips[s], step, NESTED ? min(first, last_step) : step,
+                      args.steps, team_lane);
+    }
 }
 
-void fetch_weights(uint slot, uint step)
-{
-    [[unroll]] for (uint s = 0; s < STRIPS; s++)
-        hold_step(slot * STRIPS + s, strips[s], min(step, last_step), args.steps, team_lane);
-}
-
-void multiply_half(uint slot, uint step, uint half_step)
+void multiply_step(uint slot, uint column_step)
 {
     [[unroll]] for (uint i = 0; i < STRIPS * 4; i++)
-        operands[i] = held_fragment(slot * STRIPS + i / 4, half_step * 4 + i % 4);
-    if (half_step == 1 && LIGHT_DEPTH == 0)
-        fetch_weights(slot, step + DEPTH);
-    multiply(0, STRIPS, step % 2, half_step);
+        operands[i] = held_fragment(slot * STRIPS + i / 4, i % 4);
+    multiply(0, STRIPS, column_step, 0);
+    [[unroll]] for (uint i = 0; i < STRIPS * 4; i++)
+        operands[i] = held_fragment(slot * STRIPS + i / 4, 4 + i % 4);
+    multiply(0, STRIPS, column_step, 1);
 }
 
-void multiply_step(uint slot, uint step)
+// To wait for one load of a loop is to wait for all, so the next round's loads start together, just after that.
+void multiply_round(uint side, uint column_side, uint first)
 {
-    [[unroll]] for (uint i = 0; i < FETCHES; i++)
-        put_fetched(i, step % 2, fetched[slot * FETCHES + i]);
-    if (LIGHT_DEPTH == 0)
-        fetch_columns(slot, step + DEPTH);
-    else {
-        fetch_columns((slot + DEPTH - 1) % DEPTH, step + DEPTH - 1);
-        fetch_weights((slot + DEPTH - 1) % DEPTH, step + DEPTH - 1);
-    }
+    [[unroll]] for (uint i = 0; i < DEPTH * FETCHES; i++)
+        put_fetched(i % FETCHES, column_side * DEPTH + i / FETCHES, fetched[i]);
+    fetch_round(1 - side, first + DEPTH);
     barrier();
-    multiply_half(slot, step, 0);
-    multiply_half(slot, step, 1);
+    // A nested type's steps are a multiple of any depth.
+    MOST_STEPS(n, DEPTH, if (n == 0 || NESTED || first + n <= last_step) multiply_step(side * DEPTH + n, column_side * DEPTH + n));
 }
 
-// Loads run DEPTH steps ahead.
 void accumulate()
 {
-    [[unroll]] for (uint slot = 0; slot < DEPTH - LIGHT_DEPTH; slot++) {
-        fetch_weights(slot, first_step + slot);
-        fetch_columns(slot, first_step + slot);
+    fetch_round(0, first_step);
+#ifdef METHOD_DIRECT
+    [[dont_unroll]] for (uint step = first_step; step <= last_step; step += 2 * DEPTH) {
+        multiply_round(0, 0, step);
+        if (step + DEPTH > last_step)
+            break;
+        multiply_round(1, 1, step + DEPTH);
     }
-    [[dont_unroll]] for (uint step = first_step;;) {
-        UP_TO_4(slot, DEPTH, multiply_step(slot, step); if (step++ == last_step) return);
+#else
+    [[dont_unroll]] for (uint step = first_step; step <= last_step; step++) {
+        multiply_round(0, step % 2, step);
+        [[unroll]] for (uint s = 0; s < STRIPS; s++)
+            move_held(s, STRIPS + s);
     }
+#endif
 }
 
 // ½x(1 + tanh u) is x / (1 + exp(-2u)).

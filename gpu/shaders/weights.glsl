@@ -104,18 +104,23 @@ Scales scales_of(uvec4 wide, uvec2 narrow, uint p)
     Pair scale = unpack_pair(wide[p]), minimum = unpack_pair(wide[2 + p]);
     if (!NESTED)
         return Scales(scale, minimum);
-    // The products round in f16. Counting from the middle of the range, with the minimum's rounding put back,
-    // keeps that error in proportion to the weight.
     Pair a = small_integers(narrow.x >> 8 * p & 0x00ff00ffu, 128), b = small_integers(narrow.y >> 8 * p & 0x00ff00ffu, 0);
+    // Counting from the middle of the range keeps the rounding of these in proportion to the weight.
+#ifdef METHOD_DIRECT
+    // As exact as f32 where fma() is fused: the second one recovers what `lowest` lost.
     precise Pair lowest = minimum * b;
     precise Pair offset = fma(scale * Pair(BIAS), a, -lowest) - fma(minimum, b, -lowest);
+#else
+    Pair offset = Pair(vec2(scale) * vec2(a) * BIAS - vec2(minimum) * vec2(b));
+#endif
     return Scales(scale * a, offset);
 }
 
 float tabled(uint q)
 {
-    uvec4 table = TYPE == DG_MXFP4 ? uvec4(0x03020100u, 0x0c080604u, 0xfdfeff00u, 0xf4f8fafcu)
-                                   : uvec4(0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u);
+    uvec4 table = uvec4(0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u);
+    if (TYPE == DG_MXFP4) // Mesa gets `?:` wrong between constant vectors
+        table = uvec4(0x03020100u, 0x0c080604u, 0xfdfeff00u, 0xf4f8fafcu);
     uvec2 half_table = (q & 8) != 0 ? table.zw : table.xy;
     return float(bitfieldExtract(int((q & 4) != 0 ? half_table.y : half_table.x), int(q & 3) * 8, 8));
 }

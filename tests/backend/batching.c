@@ -126,6 +126,9 @@ START_TEST(cutting_and_sharing_change_nothing)
         return;
     struct test_recipe recipe = test_recipe();
     recipe.canvas = BLOCK;
+    /* Rounding can tip a near-tie in routing, and one tipped prompt token moves every row. */
+    if (!subject->exact)
+        recipe.experts_used = recipe.expert_count;
     struct test_arena arena = {0};
     struct test_rig rig;
     test_rig_open(&rig, backend, test_random_model(&arena, &recipe), 5, MOST_PROMPT + 2 * BLOCK,

@@ -3,7 +3,7 @@
  * usage: tune-gpu MODEL [auto|matrix|portable] <SCRIPT
  *
  * Each line of the script is one of
- *     tile ROLE TEAMS STRIPS COLUMNS DEPTH LIGHT_DEPTH FILL   for every size of batch, until `reset`
+ *     tile ROLE TEAMS STRIPS COLUMNS DEPTH NARROW_DEPTH FILL   for every size of batch, until `reset`
  *     reset
  *     step WIDTH CONTEXT      a self-conditioned step after that many tokens
  *     flat WIDTH CONTEXT      the same with flat rows
@@ -19,9 +19,9 @@
 
 enum { MAX_LINES = 4096, LINE_BYTES = 96, MAX_ROWS = 2048, MAX_CONTEXT = 36864, REPEATS = 4 };
 
-static const char *const roles[DG_ROLE_COUNT] = {"qkv",       "output",         "dense_up",    "dense_down",
-                                                 "router",    "expert_up",      "expert_down", "head",
-                                                 "attention", "wide_attention", "mix"};
+static const char *const roles[DG_ROLE_COUNT] = {"qkv",       "output",         "dense_up",      "dense_down",
+                                                 "router",    "expert_up",      "expert_down",   "head",
+                                                 "attention", "wide_attention", "far_attention", "mix"};
 
 static char script[MAX_LINES][LINE_BYTES];
 static int32_t tokens[MAX_CONTEXT];
