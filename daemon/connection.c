@@ -12,7 +12,7 @@
 #include "proto/pack.h"
 #include "proto/value.h"
 
-enum { READ_BYTES = 64 << 10, SMALL_FRAME_BYTES = 128 << 10, FRAME_HEAD_BYTES = 16 };
+enum { READ_BYTES = 64 << 10, SMALL_FRAME_BYTES = 128 << 10 };
 
 static bool is_owner(uid_t user)
 {
@@ -80,15 +80,18 @@ static bool peek_id(const struct dg_buffer *input, uint64_t *id)
 {
     static const char REQUEST_START[] = {'\x94', DG_MESSAGE_REQUEST};
     const uint8_t *bytes = (const uint8_t *)input->data + sizeof REQUEST_START;
-    if (input->size < FRAME_HEAD_BYTES || memcmp(input->data, REQUEST_START, sizeof REQUEST_START) != 0)
+    if (input->size <= sizeof REQUEST_START || memcmp(input->data, REQUEST_START, sizeof REQUEST_START) != 0)
         return false;
     *id = bytes[0];
     if (bytes[0] < 0x80) /* a positive fixint */
         return true;
     if (bytes[0] < 0xcc || bytes[0] > 0xcf) /* uint 8 to 64 */
         return false;
+    size_t length = (size_t)1 << (bytes[0] - 0xcc);
+    if (input->size <= sizeof REQUEST_START + length)
+        return false;
     *id = 0;
-    for (int i = 1; i <= 1 << (bytes[0] - 0xcc); i++)
+    for (size_t i = 1; i <= length; i++)
         *id = *id << 8 | bytes[i];
     return true;
 }

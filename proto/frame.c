@@ -86,12 +86,14 @@ enum dg_scan dg_scan(struct dg_scanner *scanner, const void *bytes, size_t size,
 
 const char *dg_scan_message(enum dg_scan result)
 {
+    _Static_assert(DG_FRAME_BYTES == 16777216 && DG_FRAME_ELEMENTS == 1048576 && DG_FRAME_DEPTH == 32,
+                   "the messages name the limits");
     static const char *const messages[] = {
         [DG_SCAN_MORE] = "the frame is unfinished",
         [DG_SCAN_FRAME] = "the frame is whole",
         [DG_SCAN_MALFORMED] = "the frame is not MessagePack",
-        [DG_SCAN_TOO_LONG] = "the frame has too many bytes",
-        [DG_SCAN_TOO_MANY] = "the frame has too many values",
+        [DG_SCAN_TOO_LONG] = "the frame has too many bytes: a request may have 16777216",
+        [DG_SCAN_TOO_MANY] = "the frame has too many values: a request may have 1048576",
         [DG_SCAN_TOO_DEEP] = "the frame nests more than 32 deep",
         [DG_SCAN_NO_MEMORY] = "there is no memory for the frame",
     };

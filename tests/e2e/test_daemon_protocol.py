@@ -109,8 +109,17 @@ def test_a_broken_frame_closes_only_its_connection(daemon, any_client, frame):
 def test_a_frame_past_the_limit_is_refused_by_its_id(client):
     limit = client.call("hello")["limits"]["frame_bytes"]
     client.socket.sendall(msgpack.packb([0, 70000, "tokenize", [{"text": "a" * limit}]])[:100])
-    with pytest.raises(RemoteError, match="too_large"):
+    with pytest.raises(RemoteError, match=f"too_large.*{limit}"):
         client.result(70000)
+
+
+@pytest.mark.parametrize("request_id", [1, 200, 2**40])
+def test_a_short_frame_that_claims_too_much_is_refused_by_its_id(client, request_id):
+    limit = client.call("hello")["limits"]["frame_elements"]
+    client.responses.clear()
+    client.socket.sendall(msgpack.packb([0, request_id, "x", []])[:-1] + b"\xdd\xff\xff\xff\xff")
+    with pytest.raises(RemoteError, match=f"too_large.*{limit}"):
+        client.result(request_id)
 
 
 def test_random_options_never_harm_the_daemon(client):
