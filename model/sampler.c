@@ -202,18 +202,32 @@ static int by_entropy(const void *first, const void *second)
     return (a->position > b->position) - (a->position < b->position);
 }
 
-/* Accepts the surest positions while the entropy of those before each stays within the bound. */
+/* Accepts the surest positions while the entropy of those before each stays within the bound. The first one
+ * above the bound is thus the last that can be accepted, so the others above it need no sorting. */
 static void accept_positions(struct dg_sampler *sampler)
 {
-    for (uint32_t i = 0; i < sampler->width; i++)
-        sampler->order[i] = (struct dg_ranked_row){fmaxf(sampler->rows[i].entropy, 0), i};
-    qsort(sampler->order, sampler->width, sizeof *sampler->order, by_entropy);
-    double sum = 0;
+    float bound = sampler->params.entropy_bound;
+    struct dg_ranked_row next = {INFINITY, 0};
+    uint32_t count = 0;
+    double total = 0, sum = 0;
     for (uint32_t i = 0; i < sampler->width; i++) {
-        sampler->accepted[sampler->order[i].position] = sum <= sampler->params.entropy_bound;
+        struct dg_ranked_row row = {fmaxf(sampler->rows[i].entropy, 0), i};
+        sampler->accepted[i] = false;
+        total += row.entropy;
+        if (row.entropy <= bound)
+            sampler->order[count++] = row;
+        else if (row.entropy < next.entropy)
+            next = row;
+    }
+    if (total > bound) /* else all are accepted, in any order */
+        qsort(sampler->order, count, sizeof *sampler->order, by_entropy);
+    if (count < sampler->width)
+        sampler->order[count++] = next;
+    for (uint32_t i = 0; i < count && sum <= bound; i++) {
+        sampler->accepted[sampler->order[i].position] = true;
         sum += sampler->order[i].entropy;
     }
-    sampler->mean_entropy = (float)(sum / sampler->width);
+    sampler->mean_entropy = (float)(total / sampler->width);
 }
 
 static bool may_stop(const struct dg_sampler *sampler, uint32_t held, float mean_entropy)
