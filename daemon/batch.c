@@ -169,6 +169,15 @@ bool dg_scheduler_plan(struct dg_scheduler *scheduler, struct dg_batch *batch)
     return true;
 }
 
+void dg_scheduler_tell(struct dg_scheduler *scheduler)
+{
+    for (uint32_t i = 0; i < scheduler->occupied; i++) {
+        struct dg_job *job = scheduler->order[i]->job;
+        if (!dg_seat_holds_tail(scheduler->order[i]) && job->ops->tell)
+            job->ops->tell(job);
+    }
+}
+
 void dg_scheduler_absorb(struct dg_scheduler *scheduler)
 {
     uint32_t count = scheduler->occupied;

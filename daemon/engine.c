@@ -265,6 +265,11 @@ static void recover(struct dg_engine *engine, const struct dg_error *error)
     dg_scheduler_fail_batch(engine->scheduler, &fault);
 }
 
+static void tell(void *scheduler)
+{
+    dg_scheduler_tell(scheduler);
+}
+
 static void run_batch(struct dg_engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
@@ -272,7 +277,9 @@ static void run_batch(struct dg_engine *engine)
     pthread_mutex_unlock(&engine->lock);
 
     struct dg_profile profile;
-    struct dg_batch batch = {.exact_conditioning = engine->settings.exact_conditioning};
+    struct dg_batch batch = {.exact_conditioning = engine->settings.exact_conditioning,
+                             .meanwhile = tell,
+                             .user = engine->scheduler};
     if (observation.observer) {
         profile = (struct dg_profile){0};
         batch.profile = &profile;
@@ -280,6 +287,8 @@ static void run_batch(struct dg_engine *engine)
     if (!dg_scheduler_plan(engine->scheduler, &batch))
         return;
     publish(engine);
+    if (!engine->backend->overlaps)
+        tell(engine->scheduler);
 
     struct dg_error error;
     double start = dg_now_ms();

@@ -29,7 +29,7 @@ struct generation {
     uint32_t room;          /* positions left in the context, from the open block on */
     uint32_t blocks;        /* finished */
     uint32_t retries;       /* of the open block */
-    bool unsettled;
+    bool unsettled, draft_due;
     struct dg_reply_warning given_warning, prompt_warning;
     struct dg_error unenforced;
 
@@ -158,6 +158,25 @@ static int send_draft(struct generation *generation, struct dg_error *error)
     return 0;
 }
 
+/* Spelling a draft and waking its reader cost more than the rest of a step's host work, so a draft waits for
+ * the next batch to start. The reply's first does not, nor a block's last, which has to precede its text. */
+static int offer_draft(struct generation *generation, bool block_goes_on, struct dg_error *error)
+{
+    if (!generation->drafts || !generation->job.stream)
+        return 0;
+    generation->draft_due = block_goes_on && generation->job.steps > 1;
+    return generation->draft_due ? 0 : send_draft(generation, error);
+}
+
+static void tell(struct dg_job *job)
+{
+    struct generation *generation = generation_of(job);
+    struct dg_error error;
+    if (generation->draft_due && send_draft(generation, &error))
+        dg_fault_from_error(&job->fault, &error);
+    generation->draft_due = false;
+}
+
 static void pack_warnings(const struct generation *generation, struct dg_buffer *out)
 {
     const struct dg_reply_status *status = dg_reply_status(generation->reply);
@@ -203,6 +222,7 @@ static void pack_result(const struct dg_job *job, struct dg_buffer *out)
 static void begin(struct dg_job *job, uint32_t room)
 {
     struct generation *generation = generation_of(job);
+    tell(job); /* if it lost its seat in the middle of the block */
     generation->room = room;
     job->width = MIN(generation->sampler->params.width >> generation->retries, room);
     dg_sampler_begin(generation->sampler, generation->blocks + generation->retries * RETRY_DRAWS, job->width);
@@ -305,8 +325,7 @@ static enum dg_turn absorb_guided(struct generation *generation)
     enum dg_guide_result result = guide->ops->advance(guide, generation->sampler, &passage, &error);
     enum dg_turn turn = DG_TURN_STEP;
     bool has_draft = generation->sampler->step > 0; /* not if the guide began the block again */
-    if (result == DG_GUIDE_FAILED ||
-        (has_draft && generation->drafts && job->stream && send_draft(generation, &error)))
+    if (result == DG_GUIDE_FAILED || (has_draft && offer_draft(generation, result == DG_GUIDE_STEP, &error)))
         turn = fail(job, &error);
     else if (result == DG_GUIDE_PASSAGE && passage.finish == DG_REPLY_STOP && guide->may_be_empty &&
              worth_retrying(generation))
@@ -330,7 +349,7 @@ static enum dg_turn absorb(struct dg_job *job)
         dg_sampler_settle_head(
             generation->sampler,
             (uint32_t)dg_reply_extent(generation->reply, generation->sampler->best, job->width));
-    if (generation->drafts && job->stream && send_draft(generation, &error))
+    if (offer_draft(generation, generation->sampler->state == DG_BLOCK_OPEN, &error))
         return fail(job, &error);
     if (generation->sampler->state == DG_BLOCK_OPEN)
         return DG_TURN_STEP;
@@ -386,7 +405,7 @@ static int check_params(const struct dg_assets *assets, const struct dg_generati
 struct dg_job *dg_generation_create(const struct dg_assets *assets, const struct dg_generation_params *params,
                                     struct dg_error *error)
 {
-    static const struct dg_job_ops OPS = {begin, fill, absorb, conclude, pack_result, free_generation};
+    static const struct dg_job_ops OPS = {begin, fill, absorb, tell, conclude, pack_result, free_generation};
     struct generation *generation = malloc(sizeof *generation);
     if (!generation) {
         free_guide(params->guide);

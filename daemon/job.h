@@ -33,6 +33,8 @@ struct dg_job_ops {
     /* Describes the next step, of `width` rows. The start, the pages and the slot are set by the caller. */
     void (*fill)(struct dg_job *job, struct dg_segment *segment);
     enum dg_turn (*absorb)(struct dg_job *job);
+    /* Sends what the last step left to tell, perhaps while the next one runs. May be NULL. */
+    void (*tell)(struct dg_job *job);
     /* The engine's last call, however the job ended. Sets `finish` unless there is a fault. */
     void (*conclude)(struct dg_job *job);
     /* The submitter's calls, once the job is back. */

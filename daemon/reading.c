@@ -119,7 +119,7 @@ static void *copy(struct dg_arena *arena, const void *source, size_t count, size
 
 struct dg_job *dg_reading_create(const struct dg_assets *assets, const struct dg_reading_params *params)
 {
-    static const struct dg_job_ops OPS = {begin, fill, absorb, conclude, pack_result, free_reading};
+    static const struct dg_job_ops OPS = {begin, fill, absorb, NULL, conclude, pack_result, free_reading};
     struct reading *reading = malloc(sizeof *reading);
     if (!reading)
         return NULL;

@@ -35,6 +35,10 @@ void dg_scheduler_absorb(struct dg_scheduler *scheduler);
 /* Fails the batch's jobs and empties the cache, which the batch may have spoilt. Other jobs carry on. */
 void dg_scheduler_fail_batch(struct dg_scheduler *scheduler, const struct dg_fault *fault);
 
+/* Has the jobs send what their last steps left to tell. Call it before the planned batch runs, or during it.
+ */
+void dg_scheduler_tell(struct dg_scheduler *scheduler);
+
 void dg_scheduler_fail_all(struct dg_scheduler *scheduler, const struct dg_fault *fault);
 
 struct dg_cache_usage dg_scheduler_cache_usage(const struct dg_scheduler *scheduler);

@@ -91,6 +91,10 @@ struct dg_batch {
     uint32_t segment_count;
     bool exact_conditioning;    /* sum over the whole vocabulary even where a row is peaked */
     struct dg_profile *profile; /* filled if not NULL, which slows the batch */
+
+    /* Work for the host while the device is busy, or NULL. It must leave the batch and the back end alone. */
+    void (*meanwhile)(void *user);
+    void *user;
 };
 
 /* Called now and then during load(), on the caller's thread. Returning false cancels the load. */
@@ -101,6 +105,7 @@ struct dg_backend {
     char device[256];
     const char *tier;      /* "matrix", "portable" or "reference" */
     bool accelerated;      /* false on a processor, where batches should be small */
+    bool overlaps;         /* run() calls a batch's `meanwhile`, between submitting and waiting */
     uint64_t total_bytes;  /* the device's memory, or the host's for a CPU back end */
     uint64_t free_bytes;   /* what of it was free when the back end was opened */
     uint64_t device_bytes; /* held now */

@@ -1,5 +1,6 @@
 """dgemmad's side of the protocol: framing, options, events, the ring and slow readers."""
 
+import itertools
 import mmap
 import os
 import random
@@ -171,6 +172,20 @@ def test_a_stream_says_what_the_whole_result_says(any_client):
     drafts = [(event["block"], event["step"]) for event in events if event["type"] == "draft"]
     assert drafts == [(block, step) for block in range(3) for step in range(2)]
     assert (result["usage"]["blocks"], result["usage"]["steps"]) == (3, 6)
+
+
+@pytest.mark.parametrize("form", [{"ignore_end": True}, {"template": ["a", {"gap": 60}]}])
+def test_every_step_has_its_draft_before_the_text_of_its_block(any_client, form):
+    options = {"prompt": "a", "steps": 4, "min_steps": 4, "width": 8, "max_tokens": 64}
+    requests = [
+        any_client.send("generate", stream=True, drafts=True, seed=n, **options, **form) for n in (1, 2)
+    ]
+    for request in requests:
+        usage = any_client.result(request)["usage"]
+        events = any_client.events[request]
+        drafts = [(event["block"], event["step"]) for event in events if event["type"] == "draft"]
+        assert drafts == [(block, step) for block in range(usage["blocks"]) for step in range(4)]
+        assert all(a.get("step", 3) == 3 for a, b in itertools.pairwise(events) if b["type"] == "text")
 
 
 def test_done_comes_after_an_error_too(any_client):
