@@ -389,7 +389,7 @@ void dg_engine_submit(struct dg_engine *engine, struct dg_job *job)
 {
     job->note.kind = DG_NOTE_JOB;
     job->outbox = engine->outbox;
-    job->prompt_tokens = (uint32_t)job->tokens.count;
+    job->prompt_tokens = (uint32_t)job->tokens.count - job->opening;
     job->stage = DG_STAGE_QUEUED;
     job->submitted_ms = dg_now_ms();
     dg_mailbox_post(&engine->inbox, &job->note);

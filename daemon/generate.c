@@ -47,10 +47,12 @@ int dg_method_render(struct dg_request *request)
     dg_form_free(&form);
     if (failed)
         return -1;
-    dg_pack_map(&request->response, 2);
+    dg_pack_map(&request->response, 3);
     dg_pack_text_field(&request->response, "text", dg_text_view(&prompt.text).bytes, prompt.text.length);
     dg_pack_string(&request->response, "tokens");
     dg_pack_tokens(&request->response, prompt.tokens.ids, prompt.tokens.count);
+    dg_pack_string(&request->response, "opening");
+    dg_pack_tokens(&request->response, prompt.opening.ids, prompt.opening.count);
     dg_prompt_free(&prompt);
     return 0;
 }
@@ -185,7 +187,10 @@ static int make_job(struct dg_request *request, const struct dg_form *form, stru
     if (!job)
         return dg_refuse_for(&request->fault, &error);
     job->branch = (uint32_t)prompt->system_end;
-    return dg_method_adopt_job(request, job, &prompt->tokens);
+    job->opening = (uint32_t)prompt->opening.count;
+    dg_tokens_add(&prompt->tokens, prompt->opening.ids, prompt->opening.count);
+    dg_method_adopt_job(request, job, &prompt->tokens);
+    return job->tokens.failed ? dg_refuse_for_memory(&request->fault) : 0;
 }
 
 int dg_method_generate(struct dg_request *request)

@@ -54,8 +54,9 @@ struct dg_job {
     bool stream;
     uint64_t id; /* for events */
     struct dg_tokens tokens;
-    uint32_t branch;          /* a position at which other prompts are likely to part from this one, or 0 */
-    uint32_t width;           /* rows of the next step */
+    uint32_t opening; /* how many of them, at the end, begin the reply and are no part of the prompt */
+    uint32_t branch;  /* a position at which other prompts are likely to part from this one, or 0 */
+    uint32_t width;   /* rows of the next step */
     uint32_t assumed_context; /* what the prompt was cut to fit, or 0 */
 
     atomic_bool cancelled;

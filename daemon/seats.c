@@ -163,11 +163,11 @@ void dg_seat_track_prompt(struct dg_scheduler *scheduler, struct dg_seat *seat, 
     struct dg_job *job = seat->job;
     if (dg_seat_holds_tail(seat) || job->prompt_done_ms != 0)
         return;
-    uint32_t done = seat->sequence.position;
+    uint32_t position = seat->sequence.position, done = MIN(position, job->prompt_tokens);
     if (job->stage == DG_STAGE_PROMPT && done == job->prompt_done)
         return;
     job->encoded_tokens += encoded;
-    job->cached_tokens = done - MIN(done, job->encoded_tokens);
+    job->cached_tokens = MIN(done, position - MIN(position, job->encoded_tokens));
     job->prompt_done = done;
     dg_job_report(job, DG_STAGE_PROMPT, done, job->prompt_tokens);
     if (done < job->prompt_tokens)

@@ -25,7 +25,7 @@ enum style {
 };
 
 /* What the last message left the model with. */
-enum ending { ENDING_PLAIN, ENDING_CALLS, ENDING_RESULTS };
+enum ending { ENDING_PLAIN, ENDING_CALLS, ENDING_RESULTS, ENDING_CLOSED_RESULTS };
 
 struct renderer {
     struct dg_writer *writer;
@@ -215,7 +215,8 @@ static void write_reasoning(struct dg_writer *writer, const struct dg_field *mes
         return;
     open_thought(writer);
     dg_write_string(writer, text);
-    dg_write(writer, "\n");
+    if (text.bytes[text.length - 1] != '\n') /* a reply's thought, sent back as it came, has its own */
+        dg_write(writer, "\n");
     dg_write_control(writer, DG_TOKEN_CHANNEL_END);
 }
 
@@ -353,18 +354,39 @@ static size_t write_message(struct renderer *renderer, size_t index)
         dg_write_control(writer, DG_TOKEN_RESPONSE);
     else if (!continued && !awaits_answer)
         close_turn(writer);
+    if (renderer->ending == ENDING_RESULTS && has_content)
+        renderer->ending = ENDING_CLOSED_RESULTS;
     return next;
+}
+
+static void open_reply(struct dg_writer *writer, const struct dg_chat *chat)
+{
+    open_turn(writer, ROLE_ASSISTANT);
+    if (chat->empty_thought && !chat->think) {
+        open_thought(writer);
+        dg_write_control(writer, DG_TOKEN_CHANNEL_END);
+    }
+}
+
+/* The format closes the turn after results with content, and opens no other. Left to itself the model then
+ * tends to say nothing, so its reply is begun for it. */
+static void write_opening(struct dg_writer *writer, const struct dg_chat *chat)
+{
+    struct dg_prompt opening = {0};
+    struct dg_writer own = {.tokenizer = writer->tokenizer, .prompt = &opening, .error = writer->error};
+    open_reply(&own, chat);
+    writer->failed = dg_writer_finish(&own) != 0;
+    writer->prompt->opening = opening.tokens;
+    dg_text_free(&opening.text);
 }
 
 static void ask_for_reply(struct renderer *renderer)
 {
     struct dg_writer *writer = renderer->writer;
     if (renderer->ending == ENDING_PLAIN) {
-        open_turn(writer, ROLE_ASSISTANT);
-        if (renderer->chat->empty_thought && !renderer->chat->think) {
-            open_thought(writer);
-            dg_write_control(writer, DG_TOKEN_CHANNEL_END);
-        }
+        open_reply(writer, renderer->chat);
+    } else if (renderer->ending == ENDING_CLOSED_RESULTS) {
+        write_opening(writer, renderer->chat);
     } else if (renderer->ending == ENDING_RESULTS && renderer->chat->think) {
         open_thought(writer);
         writer->prompt->in_thought = true;
@@ -387,7 +409,7 @@ static void write_chat(struct dg_writer *writer, const struct dg_chat *chat)
     for (size_t i = write_system_turn(&renderer); i < renderer.count && !writer->failed;)
         i = write_message(&renderer, i);
     writer->prompt->messages_end = dg_writer_offset(writer);
-    if (chat->generation_prompt)
+    if (chat->generation_prompt && !writer->failed)
         ask_for_reply(&renderer);
 }
 
@@ -407,5 +429,6 @@ void dg_prompt_free(struct dg_prompt *prompt)
 {
     dg_text_free(&prompt->text);
     dg_tokens_free(&prompt->tokens);
+    dg_tokens_free(&prompt->opening);
     *prompt = (struct dg_prompt){0};
 }

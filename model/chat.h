@@ -19,9 +19,10 @@ struct dg_chat {
 
 struct dg_prompt {
     struct dg_text text;
-    struct dg_tokens tokens; /* starts with <bos> */
-    bool in_thought;         /* the reply will begin inside a thought: pass it on to the reply parser */
-    size_t images;           /* <|image|> placeholders; without vision, refuse to generate from any */
+    struct dg_tokens tokens;  /* starts with <bos> */
+    struct dg_tokens opening; /* what the reply must begin with, where `tokens` leave no turn open for it */
+    bool in_thought;          /* the reply will begin inside a thought: pass it on to the reply parser */
+    size_t images;            /* <|image|> placeholders; without vision, refuse to generate from any */
 
     /* Token offsets at which later prompts are likely to branch off. They never fall, and may be equal. */
     size_t system_end;   /* after the system turn; 0 without one */

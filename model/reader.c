@@ -83,8 +83,7 @@ enum dg_reading dg_reader_read(struct dg_reader *reader, int32_t token, struct d
         return enter(reader, DG_REPLY_THOUGHT, "thought", text);
     if (is(reader, token, DG_TOKEN_CHANNEL_END) && reader->part == DG_REPLY_THOUGHT)
         return enter(reader, DG_REPLY_TEXT, NULL, text);
-    /* The format opens no turn after a message with both content and results, so the model may open its own.
-     */
+    /* A turn that the model opens for itself must not leave its role in the text. */
     if (is(reader, token, DG_TOKEN_TURN))
         return enter(reader, reader->part, "model", text);
     if (is(reader, token, DG_TOKEN_QUOTE))

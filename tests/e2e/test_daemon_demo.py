@@ -4,6 +4,8 @@ import concurrent.futures
 import pathlib
 import re
 
+import pytest
+
 from harness import DEMO_MODEL, wait_until
 from protocol import joined, user
 
@@ -45,6 +47,35 @@ def test_a_call_and_its_result(demo_daemon):
     answer = client.call("generate", messages=messages, tools=[WEATHER], seed=1)
     assert (answer["text"], answer["calls"]) == ("In Paris it is sunny.", [])
     assert answer["usage"]["cached_tokens"] > result["usage"]["prompt_tokens"] - 32
+
+
+@pytest.mark.parametrize("think", [False, True])
+def test_a_reply_to_results_with_content_opens_its_own_turn(demo_daemon, think):
+    client = demo_daemon.connect()
+    call = {"id": "1", "name": "get_weather", "arguments": {"city": "Paris"}}
+    messages = user("What is the weather in Paris?") + [
+        {"role": "assistant", "content": "Let me look.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "sunny"},
+    ]
+    chat = {"messages": messages, "tools": [WEATHER], "think": think}
+    prompt = client.call("render", **chat)
+    assert prompt["text"].endswith("<tool_response|>Let me look.<turn|>\n")
+    assert client.call("detokenize", tokens=prompt["opening"])["text"] == "<|turn>model\n"
+    assert client.call("render", generation_prompt=False, **chat)["opening"] == []
+    answer = client.call("generate", seed=1, **chat)
+    assert answer["usage"]["prompt_tokens"] == len(prompt["tokens"])
+    raw = client.call("generate", seed=1, tokens=prompt["tokens"] + prompt["opening"])
+    assert answer["text"] and raw["text"].endswith(answer["text"])
+
+
+def test_a_thought_sent_back_is_spelled_as_the_model_wrote_it(demo_daemon):
+    client = demo_daemon.connect()
+    question = user("What is 3 + 4 + 5?")
+    prompt = client.call("render", messages=question, think=True)
+    written = client.call("generate", tokens=prompt["tokens"], seed=1)["text"]
+    reply = client.call("generate", messages=question, think=True, seed=1)
+    history = [*question, {"role": "assistant", "reasoning": reply["thought"], "content": reply["text"]}]
+    assert client.call("render", messages=history, think=True)["text"].startswith(prompt["text"] + written)
 
 
 def crowd(daemon, converse):
