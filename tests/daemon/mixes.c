@@ -119,6 +119,9 @@ START_TEST(logits_agree_with_uncached_runs)
     struct test_arena arena = {0};
     struct test_recipe recipe = test_recipe();
     recipe.window = 40;
+    /* Rounding can tip a close choice of experts, which conditioning then spreads over the whole canvas. */
+    if (!subject->exact)
+        recipe.experts_used = recipe.expert_count;
     const struct dg_model *model = test_random_model(&arena, &recipe);
     struct stage stage;
     struct probe *probes[MODEL_PROBES];
