@@ -76,6 +76,17 @@ void dg_assets_release(struct dg_assets *assets)
     free(assets);
 }
 
+int dg_assets_check_whole(const struct dg_assets *assets, struct dg_error *error)
+{
+    struct stat now;
+    if (stat(assets->path, &now) || now.st_dev != assets->file.st_dev || now.st_ino != assets->file.st_ino ||
+        now.st_size >= assets->file.st_size)
+        return 0;
+    return dg_fail(error, DG_INTERNAL,
+                   "%.400s was truncated after it was opened; restore it, then run `dgemma reload`",
+                   assets->path);
+}
+
 bool dg_assets_same_file(const struct dg_assets *a, const struct dg_assets *b)
 {
     return a->file.st_dev == b->file.st_dev && a->file.st_ino == b->file.st_ino &&

@@ -26,6 +26,9 @@ struct dg_assets *dg_assets_retain(struct dg_assets *assets);
 /* Accepts NULL. */
 void dg_assets_release(struct dg_assets *assets);
 
+/* Fails if the file has shrunk in place, as while `cp` writes over it: reading its mapping would be fatal. */
+int dg_assets_check_whole(const struct dg_assets *assets, struct dg_error *error);
+
 bool dg_assets_same_file(const struct dg_assets *a, const struct dg_assets *b);
 
 #endif

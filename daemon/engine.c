@@ -134,6 +134,8 @@ static int open_and_load(struct dg_engine *engine, struct dg_error *error)
 {
     struct dg_engine_status *status = &engine->status;
     const struct dg_model *model = engine->assets->model;
+    if (dg_assets_check_whole(engine->assets, error))
+        return -1;
     struct dg_backend *backend = engine->backend = dg_device_open(&engine->settings, error);
     if (!backend)
         return -1;

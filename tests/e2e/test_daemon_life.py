@@ -151,6 +151,20 @@ def test_unload_waits_its_turn_and_the_next_request_reloads(start_daemon):
     assert client.call("status")["state"] == "ready"
 
 
+def test_a_model_truncated_while_unloaded_fails_only_its_requests(start_daemon, tmp_path):
+    model = shutil.copyfile(TINY_MODEL, tmp_path / "model.gguf")
+    client = start_daemon(model=model).connect()
+    before = client.call("generate", **QUICK)["text"]
+    client.call("unload")
+    os.truncate(model, 0)
+    with pytest.raises(RemoteError, match="truncated"):
+        client.call("generate", **QUICK)
+    assert client.call("status")["state"] == "idle"
+    shutil.copyfile(TINY_MODEL, model)
+    client.call("reload")
+    assert client.call("generate", **QUICK)["text"] == before
+
+
 def test_polling_status_does_not_put_off_an_idle_unload(start_daemon):
     client = start_daemon("--idle-unload", "1s").connect()
     before = client.call("generate", **QUICK)["text"]
