@@ -29,6 +29,7 @@ include gpu/module.am
 include gpu/shaders/prebuilt.am
 include daemon/module.am
 include client/module.am
+include client/nvim/module.am
 include systemd/module.am
 include completions/module.am
 include examples/module.am
