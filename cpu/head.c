@@ -4,6 +4,7 @@
 
 #include "cpu/engine.h"
 #include "cpu/reference.h"
+#include "cpu/truncation.h"
 
 /* softmax(logits / temperature), as what it takes to find any term. */
 struct distribution {
@@ -93,6 +94,9 @@ static void report(const struct dg_segment *segment, size_t output, float *logit
 
     struct distribution p = describe(logits, size, segment->temperature);
     segment->rows[output] = summarise(&p, segment->uniforms[output]);
+    if (dg_truncates(segment, size))
+        segment->rows[output].draw =
+            dg_truncated_draw(segment, logits, size, p.best, segment->uniforms[output]);
     if (count && !segment->chosen)
         rank(segment->candidates + output * count, count, &p);
     for (uint32_t i = 0; i < count; i++) {

@@ -100,6 +100,8 @@ static int check_canvas(const struct dg_batch *batch, uint32_t index, const stru
                        model->canvas);
     if (segment->outputs != segment->count)
         return dg_fail(error, DG_INVALID, "a canvas of %u has %u outputs", segment->count, segment->outputs);
+    if (segment->top_k || (segment->top_p > 0 && segment->top_p < 1))
+        return dg_fail(error, DG_INVALID, "a canvas takes no top_k or top_p");
     if (segment->slot == DG_NO_SLOT)
         return segment->conditioned ? dg_fail(error, DG_INVALID, "conditioned, but it has no slot") : 0;
     if (segment->slot >= capacity->slots)
@@ -120,6 +122,8 @@ static int check_outputs(const struct dg_segment *segment, const struct dg_model
         return dg_fail(error, DG_INVALID, "%u outputs from %u tokens", segment->outputs, segment->count);
     if (!(segment->temperature > 0) || isinf(segment->temperature))
         return dg_fail(error, DG_INVALID, "temperature %g is not positive and finite", segment->temperature);
+    if (!(segment->top_p >= 0 && segment->top_p <= 1))
+        return dg_fail(error, DG_INVALID, "top_p %g is outside [0, 1]", segment->top_p);
     if (!segment->uniforms || !segment->rows || (segment->candidate_count && !segment->candidates))
         return dg_fail(error, DG_INVALID, "outputs without their uniforms, rows or candidates");
     for (uint32_t i = 0; i < segment->outputs; i++)

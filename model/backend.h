@@ -36,9 +36,10 @@ struct dg_candidate {
 };
 
 /* A run of tokens of one sequence. Everything pointed to is the caller's, and is needed only during run(). */
-struct dg_segment { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered for the reader */
+struct dg_segment {
     enum dg_mode mode;
     uint32_t start, count; /* positions start .. start + count - 1 */
+    uint32_t outputs; /* results are for the last so many tokens: all of a canvas, usually 0 or 1 otherwise */
     const int32_t *tokens; /* [count] */
 
     /* Entry i is the page of positions from i * DG_PAGE_TOKENS, in the pool of the global and of the sliding
@@ -51,14 +52,20 @@ struct dg_segment { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered
     uint32_t slot;
     bool conditioned;
 
-    /* Results for the last `outputs` tokens: `count` for a canvas, usually 0 or 1 when encoding. */
-    uint32_t outputs;
-    float temperature;     /* positive */
-    const float *uniforms; /* [outputs] in [0, 1) */
-    struct dg_row *rows;   /* [outputs] */
+    float temperature; /* positive */
+
+    /* Truncation, only when encoding. It changes `draw` alone, which becomes the smallest kept id whose
+     * cumulative probability, among the kept tokens, reaches the uniform. First top_k keeps a token if fewer
+     * than top_k have a larger logit. Then top_p keeps one if those with a larger logit hold less than top_p
+     * of the probability that top_k left, at the temperature. So ties are kept together, the best token is
+     * always kept, and the cut is a threshold on the logit. */
+    uint32_t top_k; /* 0, or V and above, keeps all */
+    float top_p;    /* in [0, 1]; 0 and 1 keep all */
 
     uint32_t candidate_count;        /* 0 .. DG_MAX_TOP, and at most V */
     const int32_t *chosen;           /* [candidate_count] ids to report; NULL for the likeliest, best first */
+    const float *uniforms;           /* [outputs] in [0, 1) */
+    struct dg_row *rows;             /* [outputs] */
     struct dg_candidate *candidates; /* [outputs][candidate_count] */
     float *logits;                   /* [outputs][V] after the cap, or NULL. Slow: for checks */
 };
@@ -124,6 +131,12 @@ struct dg_backend_ops {
     int (*run)(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error);
     void (*close)(struct dg_backend *backend);
 };
+
+/* Whether top_k or top_p can leave out any of `vocabulary` tokens. */
+static inline bool dg_truncates(const struct dg_segment *segment, uint32_t vocabulary)
+{
+    return (segment->top_k && segment->top_k < vocabulary) || (segment->top_p > 0 && segment->top_p < 1);
+}
 
 /* Checks every size, token id, page and slot of a batch against the model and the capacity. */
 int dg_batch_check(const struct dg_batch *batch, const struct dg_model *model,

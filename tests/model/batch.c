@@ -32,14 +32,19 @@ static void reset(void)
     memcpy(t.sliding, (uint32_t[]){2, 0, 1}, sizeof t.sliding);
     memcpy(t.later_sliding, (uint32_t[]){DG_NO_PAGE, 0, 1}, sizeof t.later_sliding);
     t.tokens[C - 1] = t.chosen[1] = V - 1;
-    t.commit =
-        (struct dg_segment){DG_ENCODE, START - 1, C, t.tokens, t.global, t.sliding, .slot = DG_NO_SLOT};
-    t.canvas = (struct dg_segment){DG_DENOISE,
-                                   START - 1 + C,
-                                   C,
-                                   t.tokens,
-                                   t.global,
-                                   t.later_sliding,
+    t.commit = (struct dg_segment){.mode = DG_ENCODE,
+                                   .start = START - 1,
+                                   .count = C,
+                                   .tokens = t.tokens,
+                                   .global_pages = t.global,
+                                   .sliding_pages = t.sliding,
+                                   .slot = DG_NO_SLOT};
+    t.canvas = (struct dg_segment){.mode = DG_DENOISE,
+                                   .start = START - 1 + C,
+                                   .count = C,
+                                   .tokens = t.tokens,
+                                   .global_pages = t.global,
+                                   .sliding_pages = t.later_sliding,
                                    .slot = 1,
                                    .conditioned = true,
                                    .outputs = C,
@@ -114,6 +119,11 @@ START_TEST(checks_outputs)
     AFTER(t.canvas.temperature = 0, "temperature");
     AFTER(t.canvas.temperature = NAN, "temperature");
     AFTER(t.canvas.temperature = INFINITY, "temperature");
+    AFTER(t.canvas.top_p = 1, NULL);
+    AFTER(t.canvas.top_p = 1.5F, "top_p 1.5");
+    AFTER(t.canvas.top_p = NAN, "outside [0, 1]");
+    AFTER(t.canvas.top_p = 0.5F, "a canvas takes no");
+    AFTER(t.canvas.top_k = 1, "a canvas takes no");
     AFTER(t.uniforms[C - 1] = 1, "uniform 1");
     AFTER(t.uniforms[0] = NAN, "uniform");
     AFTER(t.canvas.rows = NULL, "without");
