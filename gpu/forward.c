@@ -42,8 +42,6 @@ static struct dg_kernel row_kernel(const struct pass *pass, enum dg_shader shade
         {.threads = dg_round_up(dg_ceil_div(quads, each), 64), .type = type, .width = pass->model->hidden}};
 }
 
-#define FLAGS (tile_of(pass, DG_ROLE_MIX).narrow_depth)
-
 /* One of the three normed copies that after_attention.comp leaves. */
 static uint64_t normed_copy(const struct pass *pass, uint32_t copy)
 {
@@ -262,7 +260,6 @@ static void multiply_experts(const struct pass *pass, struct dg_product product)
         dg_product_dispatch(pass->program, &product);
         product.tiles += (uint64_t)product.columns * lists.tile_words * WORD;
         product.tile.columns /= 2;
-        product.tile.depth = product.tile.narrow_depth;
     }
 }
 
@@ -309,22 +306,16 @@ static void feed_forward(const struct pass *pass)
                                      .decoder_scale = pass->layer->decoder_scale};
 
     stage(pass, "dense gate, up; router");
-    if (!(FLAGS & 2))
-        dense_gate_up(pass, &weights->dense);
+    dense_gate_up(pass, &weights->dense);
     uint32_t score_parts =
         multiply(pass, DG_ROLE_ROUTER, &weights->router, work->scores, normed_copy(pass, 1),
                  weights->router_norm.scale * sqrtf((float)pass->model->hidden));
     stage(pass, "dense down; routing");
     route(pass, score_parts);
-    if (!(FLAGS & 2))
-        args.parts = dense_down(pass, &weights->dense);
+    args.parts = dense_down(pass, &weights->dense);
     stage(pass, "experts: gate, up");
-    if (FLAGS & 2)
-        dense_gate_up(pass, &weights->dense);
     experts_gate_up(pass);
     stage(pass, "experts: down");
-    if (FLAGS & 2)
-        args.parts = dense_down(pass, &weights->dense);
     experts_down(pass);
 
     struct dg_kernel kernel = row_kernel(pass, DG_SHADER_AFTER_FFN, 0);

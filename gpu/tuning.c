@@ -6,49 +6,49 @@
 
 const uint32_t dg_size_limits[DG_SIZE_COUNT] = {64, 512, UINT32_MAX};
 
-/* teams, strips, columns, depth, narrow depth, fill */
+/* Teams, strips, columns, depth and fill: the fastest on an H100. */
 static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
     {
-        [DG_ROLE_QKV] = {4, 1, 32, 2, 0, 3},
-        [DG_ROLE_OUTPUT] = {4, 1, 32, 2, 0, 3},
-        [DG_ROLE_DENSE_UP] = {4, 1, 32, 2, 0, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 1, 32, 2, 0, 3},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 0, 1},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 2, 2, 0},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 2, 2, 0},
-        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0, 0},
-        [DG_ROLE_ATTENTION] = {8, 1, 32, 2, 0, 1},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 0, 1},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 0, 2},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 0, 1},
+        [DG_ROLE_QKV] = {4, 1, 32, 2, 3},
+        [DG_ROLE_OUTPUT] = {4, 1, 32, 2, 3},
+        [DG_ROLE_DENSE_UP] = {4, 1, 16, 4, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 1, 32, 4, 2},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 1},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 1, 0},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 1, 0},
+        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 32, 2, 1},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1},
+        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 2},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 1},
     },
     {
-        [DG_ROLE_QKV] = {4, 2, 64, 1, 0, 2},
-        [DG_ROLE_OUTPUT] = {8, 1, 64, 2, 0, 1},
-        [DG_ROLE_DENSE_UP] = {4, 1, 32, 2, 0, 0},
-        [DG_ROLE_DENSE_DOWN] = {8, 1, 64, 2, 0, 1},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 0, 1},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 2, 2, 0},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 2, 2, 0},
-        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0, 0},
-        [DG_ROLE_ATTENTION] = {8, 1, 32, 2, 0, 1},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 0, 1},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 0, 2},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 0, 1},
+        [DG_ROLE_QKV] = {4, 1, 64, 2, 3},
+        [DG_ROLE_OUTPUT] = {4, 1, 64, 2, 2},
+        [DG_ROLE_DENSE_UP] = {4, 1, 32, 2, 0},
+        [DG_ROLE_DENSE_DOWN] = {8, 1, 64, 1, 1},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 1},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 1, 0},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 1, 0},
+        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 32, 2, 1},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1},
+        [DG_ROLE_FAR_ATTENTION] = {8, 1, 64, 2, 1},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 1},
     },
     {
-        [DG_ROLE_QKV] = {4, 2, 64, 1, 0, 2},
-        [DG_ROLE_OUTPUT] = {4, 2, 64, 1, 0, 2},
-        [DG_ROLE_DENSE_UP] = {4, 2, 64, 1, 0, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 2, 64, 1, 0, 2},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 0, 1},
-        [DG_ROLE_EXPERT_UP] = {4, 2, 64, 1, 1, 0},
-        [DG_ROLE_EXPERT_DOWN] = {4, 2, 64, 1, 1, 0},
-        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0, 0},
-        [DG_ROLE_ATTENTION] = {4, 1, 32, 2, 0, 2},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 0, 1},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 0, 2},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 0, 1},
+        [DG_ROLE_QKV] = {4, 1, 128, 1, 2},
+        [DG_ROLE_OUTPUT] = {4, 1, 128, 1, 2},
+        [DG_ROLE_DENSE_UP] = {4, 2, 64, 1, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 2, 64, 1, 2},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 1},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 128, 1, 0},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 128, 1, 0},
+        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0},
+        [DG_ROLE_ATTENTION] = {4, 1, 32, 2, 2},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1},
+        [DG_ROLE_FAR_ATTENTION] = {8, 1, 32, 2, 1},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 1},
     },
 };
 
@@ -58,11 +58,10 @@ static struct dg_tile general_tile(const struct dg_survey *survey, enum dg_metho
         role == DG_ROLE_ATTENTION || role == DG_ROLE_WIDE_ATTENTION || role == DG_ROLE_FAR_ATTENTION;
     /* On a processor, small tiles and few kinds of them compile much sooner. */
     if (survey->info.kind == DG_GPU_SOFTWARE)
-        return (struct dg_tile){4, 1, attends || role == DG_ROLE_MIX ? 16 : dg_max(survey->shape.n, 8),
-                                1, 1, 2};
+        return (struct dg_tile){4, 1, attends || role == DG_ROLE_MIX ? 16 : dg_max(survey->shape.n, 8), 1, 2};
     if (method == DG_STAGED)
-        return (struct dg_tile){4, 1, attends ? 32 : 64, 1, 1, 2};
-    return (struct dg_tile){attends ? 8 : 4, 1, attends ? 16 : 32, 1, 1, 2};
+        return (struct dg_tile){4, 1, attends ? 32 : 64, 1, 2};
+    return (struct dg_tile){attends ? 8 : 4, 1, attends ? 16 : 32, 1, 2};
 }
 
 void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_survey *survey, enum dg_method method)

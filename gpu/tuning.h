@@ -34,7 +34,6 @@ extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
 
 struct dg_tile {
     uint32_t teams, strips, columns, depth; /* as in struct dg_constants; depth is 1, 2 or 4 */
-    uint32_t narrow_depth;                  /* for expert tiles of fewer columns */
     uint32_t fill; /* split the depth until each compute unit has this many workgroups */
 };
 
