@@ -76,7 +76,18 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
     return 0;
 }
 
-static int run_kept(struct dg_gpu *gpu, const struct dg_shape *shape, struct dg_error *error)
+static int execute(struct dg_gpu *gpu, struct dg_program *program, const struct dg_batch *batch,
+                   struct dg_error *error)
+{
+    if (dg_program_submit(program, &gpu->device, error))
+        return -1;
+    if (batch->meanwhile)
+        batch->meanwhile(batch->user);
+    return dg_program_wait(program, &gpu->device, error);
+}
+
+static int run_kept(struct dg_gpu *gpu, const struct dg_shape *shape, const struct dg_batch *batch,
+                    struct dg_error *error)
 {
     struct dg_kept_program *kept = gpu->kept, *oldest = gpu->kept;
     for (; kept < gpu->kept + DG_KEPT_PROGRAMS; kept++) {
@@ -95,15 +106,14 @@ static int run_kept(struct dg_gpu *gpu, const struct dg_shape *shape, struct dg_
             return -1;
     }
     kept->last_use = ++gpu->batch_count;
-    return dg_program_submit(&kept->program, &gpu->device, error)
-               ? -1
-               : dg_program_wait(&kept->program, &gpu->device, error);
+    return execute(gpu, &kept->program, batch, error);
 }
 
 /* For a batch that is timed, or whose logits are read. */
-static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, struct dg_profile *profile,
+static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, const struct dg_batch *batch,
                          struct dg_error *error)
 {
+    struct dg_profile *profile = batch->profile;
     struct dg_program program = {0};
     uint64_t logit_bytes = (uint64_t)shape->results * gpu->workspace.logit_stride * sizeof(float);
     if (shape->reads_logits && dg_buffer_create(&gpu->logits, &gpu->device, logit_bytes, DG_ON_HOST, error))
@@ -113,8 +123,7 @@ static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, struc
     dg_program_copy(&program, &gpu->tables, gpu->tables.address, &gpu->workspace.buffer,
                     gpu->workspace.tables, sizeof(struct dg_counters));
     bool failed = dg_program_record(&program, &gpu->pipelines, profile != NULL, error) ||
-                  dg_program_submit(&program, &gpu->device, error) ||
-                  dg_program_wait(&program, &gpu->device, error);
+                  execute(gpu, &program, batch, error);
     if (!failed && profile) {
         uint32_t routed_layers = gpu->model->layer_count - (shape->live_rows == 0);
         *profile = (struct dg_profile){0};
@@ -151,8 +160,8 @@ static int run(struct dg_backend *backend, const struct dg_batch *batch, struct 
     struct dg_batch_context context = {gpu->model, &gpu->geometries, &gpu->tuning, gpu->workspace.part_rows};
     struct dg_shape shape;
     dg_batch_encode(&shape, gpu->tables.map, batch, &context);
-    int status = batch->profile || shape.reads_logits ? run_inspected(gpu, &shape, batch->profile, error)
-                                                      : run_kept(gpu, &shape, error);
+    int status = batch->profile || shape.reads_logits ? run_inspected(gpu, &shape, batch, error)
+                                                      : run_kept(gpu, &shape, batch, error);
     size_t result = 0;
     for (uint32_t i = 0; status == 0 && i < batch->segment_count; i++)
         for (uint32_t output = 0; output < batch->segments[i].outputs; output++)
@@ -198,6 +207,7 @@ struct dg_backend *dg_gpu_open(const struct dg_gpu_options *options, struct dg_e
     gpu->backend = (struct dg_backend){.ops = &ops,
                                        .tier = gpu->pipelines.method == DG_SCALAR ? "portable" : "matrix",
                                        .accelerated = info->kind != DG_GPU_SOFTWARE,
+                                       .overlaps = true,
                                        .total_bytes = info->total_bytes,
                                        .free_bytes = info->free_bytes};
     snprintf(gpu->backend.device, sizeof gpu->backend.device, "%s", info->name);
