@@ -7,6 +7,7 @@
 
 enum {
     FAIR_CONTEXT = 32768, /* unless told otherwise, batches shrink before the context falls below this */
+    LEAST_CONTEXT = 8192, /* and experts leave the card before it falls below this */
     MOST_SEATS = 32,
     MOST_SPARE_WINDOWS = 64,
     PROCESSOR_SPARE_WINDOWS = 16,
@@ -24,6 +25,8 @@ struct shape {
 };
 
 static const struct shape CARD_SHAPES[] = {{2048, 1024, 4}, {1024, 512, 2}, {512, 256, 1}, {0}};
+/* Every batch pays for the bus, so rows are worth more than anything else that a card could hold. */
+static const struct shape SPILLING_SHAPES[] = {{2048, 512, 2}, {512, 256, 1}, {0}};
 static const struct shape PROCESSOR_SHAPES[] = {{256, 128, 4}, {128, 64, 1}, {0}};
 
 struct draft {
@@ -32,6 +35,7 @@ struct draft {
     struct shape shape;
     uint32_t context;
     uint32_t spare_windows; /* beyond the shape's seats: for more seats, and for points to resume from */
+    uint32_t host_experts;
 };
 
 static struct dg_capacity capacity_of(const struct draft *draft)
@@ -54,6 +58,7 @@ static struct dg_capacity capacity_of(const struct draft *draft)
         .global_pages = global_pages,
         /* Sliding room belongs to a global page, so more of it could never be used. */
         .sliding_pages = MIN(dg_cache_sliding_need(window, windows, batch_rows), global_pages),
+        .host_experts = draft->host_experts,
     };
 }
 
@@ -79,8 +84,10 @@ static void grow(struct draft *draft, uint32_t *field, uint32_t most, uint64_t b
 
 static bool choose_shape(struct draft *draft, uint64_t budget)
 {
-    for (const struct shape *shape = draft->backend->accelerated ? CARD_SHAPES : PROCESSOR_SHAPES;
-         shape->seats; shape++) {
+    const struct shape *shape = !draft->backend->accelerated ? PROCESSOR_SHAPES
+                                : draft->host_experts        ? SPILLING_SHAPES
+                                                             : CARD_SHAPES;
+    for (; shape->seats; shape++) {
         draft->shape = *shape;
         if (footprint(draft) <= budget)
             return true;
@@ -107,6 +114,30 @@ static bool choose_context(struct draft *draft, uint64_t budget)
     return true;
 }
 
+/* Makes all else fit with no expert on the card, and then brings back as many as there is room for. */
+static bool choose_spill(struct draft *draft, uint32_t context, uint64_t budget)
+{
+    uint32_t fair = MIN(draft->model->context, FAIR_CONTEXT);
+    draft->host_experts = draft->model->expert_count;
+    draft->context = context ? context : fair;
+    if (!choose_shape(draft, budget) && (context || !choose_context(draft, budget)))
+        return false;
+    while (draft->host_experts && footprint(draft) <= budget)
+        draft->host_experts--;
+    draft->host_experts += footprint(draft) > budget;
+    return true;
+}
+
+/* Leaves the smallest draft if nothing fits. `context` is 0 for the plan's own choice. */
+static bool choose(struct draft *draft, uint32_t context, uint64_t budget)
+{
+    bool fits = context ? choose_shape(draft, budget) : choose_context(draft, budget);
+    if (!draft->backend->spills ||
+        (fits && (context || draft->context >= MIN(draft->model->context, LEAST_CONTEXT))))
+        return fits;
+    return choose_spill(draft, context, budget);
+}
+
 static uint64_t budget_of(const struct dg_backend *backend, uint64_t vram)
 {
     if (vram)
@@ -127,12 +158,13 @@ int dg_plan_make(struct dg_plan *plan, const struct dg_backend *backend, const s
                        context, model->canvas);
     uint64_t budget = budget_of(backend, vram);
     struct draft draft = {.backend = backend, .model = model, .context = context};
-    if (!(context ? choose_shape(&draft, budget) : choose_context(&draft, budget)))
+    if (!choose(&draft, context, budget))
         return dg_fail(
             error, DG_NO_MEMORY,
-            "not enough memory on %.200s: the model with a context of %u tokens needs %.2f GiB (%llu "
+            "not enough memory on %.200s: the model with a context of %u tokens%s needs %.2f GiB (%llu "
             "bytes), but %s %.2f GiB (%llu bytes) of the %.2f GiB that are free",
-            backend->device, draft.context, dg_gib(footprint(&draft)), (unsigned long long)footprint(&draft),
+            backend->device, draft.context, draft.host_experts ? " and its experts on the host" : "",
+            dg_gib(footprint(&draft)), (unsigned long long)footprint(&draft),
             vram ? "--vram allows" : "the default --vram is", dg_gib(budget), (unsigned long long)budget,
             dg_gib(backend->free_bytes));
 
@@ -151,6 +183,9 @@ void dg_plan_log(const struct dg_plan *plan, const struct dg_backend *backend, c
     dg_log("memory: taking %.2f GiB of a budget of %.2f (%.2f free of %.2f); the weights are %.2f",
            dg_gib(plan->bytes), dg_gib(plan->budget), dg_gib(backend->free_bytes),
            dg_gib(backend->total_bytes), dg_gib(model->weight_bytes));
+    if (capacity->host_experts)
+        dg_log("experts: %u of each layer's %u do not fit, and stay in host memory, which is slower",
+               capacity->host_experts, model->expert_count);
     dg_log("context: %u tokens; the cache holds %llu, and %llu in its sliding layers", capacity->context,
            (unsigned long long)capacity->global_pages * DG_PAGE_TOKENS,
            (unsigned long long)capacity->sliding_pages * DG_PAGE_TOKENS);

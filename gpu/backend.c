@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/bounds.h"
 #include "gpu/forward.h"
 #include "gpu/method.h"
 #include "gpu/sizes.h"
@@ -14,12 +15,30 @@ enum { MAX_VOCABULARY = 1 << 19 };
 static uint64_t footprint(const struct dg_backend *backend, const struct dg_model *model,
                           const struct dg_capacity *capacity)
 {
-    (void)backend;
+    const struct dg_survey *survey = &((const struct dg_gpu *)backend)->device.survey;
     struct dg_geometries geometries;
     struct dg_error reported_by_load;
     dg_geometries_find(&geometries, model, &reported_by_load);
-    return dg_weights_footprint(model) + dg_upload_footprint(model->weight_bytes) +
+    /* A pool is one buffer, so one that is too large must count as not fitting. */
+    uint64_t excess = dg_largest_pool(model, capacity) > survey->max_allocation ? backend->total_bytes : 0;
+    return excess + dg_weights_footprint(model, capacity->host_experts, survey) +
+           dg_upload_footprint(model->weight_bytes) +
            dg_workspace_footprint(model, capacity, dg_tables_limit(&geometries, model, capacity));
+}
+
+static int check_host_room(const struct dg_gpu *gpu, struct dg_error *error)
+{
+    const struct dg_survey *survey = &gpu->device.survey;
+    uint64_t bytes = dg_weights_host_footprint(gpu->model, gpu->capacity.host_experts);
+    if (bytes && survey->host_heap == survey->heap)
+        bytes += footprint(&gpu->backend, gpu->model, &gpu->capacity);
+    if (bytes <= survey->host_free_bytes)
+        return 0;
+    return dg_fail(
+        error, DG_NO_MEMORY,
+        "not enough memory: with the experts that do not fit on %.200s, the model needs %llu bytes of "
+        "host memory, but the driver has %llu free",
+        survey->info.name, (unsigned long long)bytes, (unsigned long long)survey->host_free_bytes);
 }
 
 /* Compiles every kernel that a batch of any size can use, so that no request waits for the compiler. */
@@ -58,13 +77,15 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
         return dg_fail(error, DG_UNSUPPORTED,
                        "the model has %u tokens, and the GPU back end takes at most %d", model->vocabulary,
                        MAX_VOCABULARY);
-    if (dg_geometries_find(&gpu->geometries, model, error))
+    if (dg_geometries_find(&gpu->geometries, model, error) || check_host_room(gpu, error))
         return -1;
     uint64_t table_bytes = dg_tables_limit(&gpu->geometries, model, capacity),
              results = capacity->output_rows;
-    if (dg_weights_describe(&gpu->weights, model, &gpu->pipelines, error) ||
+    if (dg_weights_describe(&gpu->weights, model, capacity->host_experts, &gpu->pipelines, error) ||
+        dg_bounds_describe(&gpu->weights, &gpu->pipelines, error) ||
         dg_workspace_describe(&gpu->workspace, model, capacity, error) || compile_kernels(gpu, error) ||
         dg_weights_load(&gpu->weights, model, &gpu->pipelines, progress, user, error) ||
+        dg_bounds_find(&gpu->weights, model->hidden, &gpu->pipelines, error) ||
         dg_workspace_create(&gpu->workspace, device, model, capacity, table_bytes, error) ||
         dg_buffer_create(&gpu->tables, device, table_bytes, DG_ON_HOST, error) ||
         dg_buffer_create(&gpu->results, device, results * sizeof(struct dg_result_row), DG_ON_HOST, error) ||
@@ -207,6 +228,7 @@ struct dg_backend *dg_gpu_open(const struct dg_gpu_options *options, struct dg_e
     gpu->backend = (struct dg_backend){.ops = &ops,
                                        .tier = gpu->pipelines.method == DG_SCALAR ? "portable" : "matrix",
                                        .accelerated = info->kind != DG_GPU_SOFTWARE,
+                                       .spills = true,
                                        .overlaps = true,
                                        .total_bytes = info->total_bytes,
                                        .free_bytes = info->free_bytes};

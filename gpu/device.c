@@ -85,32 +85,12 @@ void dg_vulkan_close(struct dg_device *device)
         vkDestroyInstance(device->instance, NULL);
 }
 
-/* Returns -1 if no type will do. Drivers list the plainest types first. */
-static int memory_type(const struct dg_survey *survey, uint32_t allowed, enum dg_placement placement)
-{
-    VkMemoryPropertyFlags mappable =
-        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-    int fallback = -1;
-    for (uint32_t i = 0; i < survey->memory.memoryTypeCount; i++) {
-        VkMemoryType type = survey->memory.memoryTypes[i];
-        bool fits = placement == DG_ON_DEVICE ? type.heapIndex == survey->heap
-                                              : (type.propertyFlags & mappable) == mappable;
-        if (!(allowed >> i & 1) || !fits)
-            continue;
-        if (placement == DG_ON_DEVICE || type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
-            return (int)i;
-        if (fallback < 0)
-            fallback = (int)i;
-    }
-    return fallback;
-}
-
 static int back_with_memory(struct dg_buffer *buffer, const struct dg_device *device,
                             enum dg_placement placement, struct dg_error *error)
 {
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
-    int type = memory_type(&device->survey, needs.memoryTypeBits, placement);
+    int type = dg_memory_type(&device->survey, needs.memoryTypeBits, placement);
     if (type < 0)
         return dg_fail(error, DG_UNSUPPORTED, "%s has no memory for storage buffers",
                        device->survey.info.name);

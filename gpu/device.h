@@ -18,8 +18,6 @@ struct dg_device {
 int dg_vulkan_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error);
 void dg_vulkan_close(struct dg_device *device);
 
-enum dg_placement { DG_ON_DEVICE, DG_ON_HOST };
-
 struct dg_buffer {
     VkBuffer handle;
     VkDeviceMemory memory;

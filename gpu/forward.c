@@ -5,7 +5,14 @@
 #include "gpu/product.h"
 #include "gpu/sizes.h"
 
-enum { HALF = 2, WORD = 4, HEADS_THREADS = 128, ROUTE_THREADS = 256, MERGE_THREADS = 128 };
+enum {
+    HALF = 2,
+    WORD = 4,
+    HEADS_THREADS = 128,
+    ROUTE_THREADS = 256,
+    MERGE_THREADS = 128,
+    FETCH_THREADS = 256
+};
 
 struct pass {
     struct dg_program *program;
@@ -237,6 +244,7 @@ static void route(const struct pass *pass, uint32_t parts)
                                  .picks = work->picks,
                                  .pick_weights = work->pick_weights,
                                  .tiles = work->expert_tiles,
+                                 .counts = work->pick_counts,
                                  .finished = work->tables + offsetof(struct dg_counters, routed_rows),
                                  .touched = work->tables + offsetof(struct dg_counters, experts_touched),
                                  .experts = pass->model->expert_count,
@@ -247,6 +255,24 @@ static void route(const struct pass *pass, uint32_t parts)
                                  .wide_tiles = lists.wide_tiles,
                                  .narrow_tiles = lists.narrow_tiles};
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
+}
+
+static bool fetches(const struct pass *pass)
+{
+    return pass->gpu->weights.landing.handle;
+}
+
+/* Brings the picked experts of one of the layer's spilled matrices to their places in the landing. */
+static void fetch(const struct pass *pass, const struct dg_packed *spilled)
+{
+    const struct dg_gpu_ffn *ffn = &pass->weights->experts;
+    struct dg_kernel kernel = {DG_SHADER_FETCH, {.threads = FETCH_THREADS}};
+    struct dg_fetch_args args = {.from = ffn->spill.buffer.address +
+                                         (spilled->address - pass->gpu->weights.landing.address),
+                                 .to = spilled->address,
+                                 .counts = pass->work->pick_counts + (uint64_t)ffn->down.count * WORD,
+                                 .words = (uint32_t)(dg_packed_bytes(spilled) / spilled->count / 16)};
+    DISPATCH(pass, kernel, args, dg_ceil_div(args.words, FETCH_THREADS * DG_FETCH_WORDS), spilled->count, 1);
 }
 
 /* A dispatch for each list of tiles. The widest go first, so that short ones fill the gaps at the end. */
@@ -267,6 +293,7 @@ static void experts_gate_up(const struct pass *pass)
 {
     struct dg_product product = gate_up_product(&pass->weights->experts, tile_of(pass, DG_ROLE_EXPERT_UP),
                                                 pass->work->expert_hidden, normed_copy(pass, 2));
+    product.spilled = pass->weights->experts.spill.gate_up.address;
     product.picks_per_input = pass->model->experts_used;
     multiply_experts(pass, product);
 }
@@ -278,6 +305,7 @@ static void experts_down(const struct pass *pass)
                                                .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
                                                .inputs = pass->work->expert_hidden,
                                                .outputs = pass->work->expert_output,
+                                               .spilled = ffn->spill.down.address,
                                                .output_stride = pass->model->hidden,
                                                .picks_per_input = 1,
                                                .input_scale = ffn->hidden_scale});
@@ -313,7 +341,13 @@ static void feed_forward(const struct pass *pass)
     stage(pass, "dense down; routing");
     route(pass, score_parts);
     args.parts = dense_down(pass, &weights->dense);
+    if (fetches(pass)) {
+        stage(pass, "experts: fetch");
+        fetch(pass, &weights->experts.spill.gate_up);
+    }
     stage(pass, "experts: gate, up");
+    if (fetches(pass))
+        fetch(pass, &weights->experts.spill.down);
     experts_gate_up(pass);
     stage(pass, "experts: down");
     experts_down(pass);

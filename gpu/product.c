@@ -42,6 +42,8 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
                                   .outputs = product->outputs,
                                   .tiles = product->tiles,
                                   .peaks = product->peaks,
+                                  .spilled = product->spilled,
+                                  .resident = matrix->count,
                                   .rows = matrix->rows,
                                   .strips = matrix->strips,
                                   .steps = matrix->steps,

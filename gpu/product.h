@@ -11,7 +11,7 @@ struct dg_product {
     struct dg_tile tile;
     uint32_t epilogue, parts;
     uint32_t columns; /* rows of the batch; with `tiles`, the most tiles that there can be */
-    uint64_t inputs, outputs, tiles, peaks;
+    uint64_t inputs, outputs, tiles, peaks, spilled;
     uint32_t output_stride, tile_words, picks_per_input;
     float input_scale, output_scale;
 };

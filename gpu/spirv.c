@@ -39,6 +39,7 @@ static const struct dg_spirv shaders[DG_SHADER_COUNT][DG_METHOD_COUNT] = {
     [DG_SHADER_MERGE] = ANY_METHOD(merge),
     [DG_SHADER_AFTER_ATTENTION] = ANY_METHOD(after_attention),
     [DG_SHADER_ROUTE] = ANY_METHOD(route),
+    [DG_SHADER_FETCH] = ANY_METHOD(fetch),
     [DG_SHADER_AFTER_FFN] = ANY_METHOD(after_ffn),
     [DG_SHADER_SAMPLE] = ANY_METHOD(sample),
     [DG_SHADER_RANK] = ANY_METHOD(rank),

@@ -49,6 +49,26 @@ static void chain_if(bool wanted, void *head, void *link)
     ((VkBaseOutStructure *)head)->pNext = link;
 }
 
+/* Drivers list the plainest types first. */
+int dg_memory_type(const struct dg_survey *survey, uint32_t allowed, enum dg_placement placement)
+{
+    VkMemoryPropertyFlags mappable =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    int fallback = -1;
+    for (uint32_t i = 0; i < survey->memory.memoryTypeCount; i++) {
+        VkMemoryType type = survey->memory.memoryTypes[i];
+        bool fits = placement == DG_ON_DEVICE ? type.heapIndex == survey->heap
+                                              : (type.propertyFlags & mappable) == mappable;
+        if (!(allowed >> i & 1) || !fits)
+            continue;
+        if (placement == DG_ON_DEVICE || type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
+            return (int)i;
+        if (fallback < 0)
+            fallback = (int)i;
+    }
+    return fallback;
+}
+
 static void survey_memory(struct dg_survey *survey, bool has_budget)
 {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
@@ -66,6 +86,10 @@ static void survey_memory(struct dg_survey *survey, bool has_budget)
         /* The budget already leaves out what other processes hold. */
         survey->info.free_bytes = has_budget ? budget.heapBudget[i] : heap.size;
     }
+    int type = dg_memory_type(survey, UINT32_MAX, DG_ON_HOST); /* every device has one */
+    uint32_t host = survey->memory.memoryTypes[type < 0 ? 0 : type].heapIndex;
+    survey->host_heap = host;
+    survey->host_free_bytes = has_budget ? budget.heapBudget[host] : survey->memory.memoryHeaps[host].size;
 }
 
 /* A queue without graphics, if there is one, lets the desktop draw while a batch runs. */
@@ -141,6 +165,8 @@ static const char *survey_limits(struct dg_survey *survey, struct extensions ext
     snprintf(survey->info.driver, sizeof survey->info.driver, "%.255s %.255s", p12.driverName,
              p12.driverInfo);
     survey->max_allocation = p11.maxMemoryAllocationSize;
+    if (vulkan13 && p13.maxBufferSize < survey->max_allocation)
+        survey->max_allocation = p13.maxBufferSize;
     survey->compute_units = dg_max(nvidia.shaderSMCount, amd.activeComputeUnitCount);
     if (survey->compute_units == 0)
         survey->compute_units = survey->info.kind == DG_GPU_SOFTWARE ? 4 : USUAL_COMPUTE_UNITS;

@@ -14,7 +14,9 @@ struct dg_survey {
     struct dg_gpu_info info;
     VkPhysicalDeviceProperties properties;
     VkPhysicalDeviceMemoryProperties memory;
-    uint32_t heap; /* the largest device-local one */
+    uint32_t heap;      /* the largest device-local one */
+    uint32_t host_heap; /* that of DG_ON_HOST buffers, which may be the same */
+    uint64_t host_free_bytes;
     uint32_t queue_family;
     bool timestamps;
     uint64_t max_allocation;
@@ -29,6 +31,11 @@ struct dg_survey {
     struct dg_matrix_shape shape; /* for the staged method; zeros if none suits */
     bool narrow_shape;            /* 16x8x16 in subgroups of 32, for the direct method */
 };
+
+enum dg_placement { DG_ON_DEVICE, DG_ON_HOST };
+
+/* The index of the best of the `allowed` memory types, or -1 if none will do. */
+int dg_memory_type(const struct dg_survey *survey, uint32_t allowed, enum dg_placement placement);
 
 int dg_instance_create(VkInstance *instance, struct dg_error *error);
 

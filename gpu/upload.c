@@ -28,7 +28,7 @@ struct stage {
 struct dg_upload {
     struct dg_pipelines *pipelines;
     struct stage stages[2], *stage;
-    struct dg_buffer landing; /* on the device: shaders read host memory slowly */
+    struct dg_buffer inbox; /* on the device: shaders read host memory slowly */
     uint64_t used, done, total;
     struct piece pieces[MAX_PIECES];
     uint32_t piece_count;
@@ -79,7 +79,7 @@ static int send_stage(struct dg_upload *upload)
     struct dg_device *device = upload->pipelines->device;
     struct stage *stage = upload->stage;
     dg_parallel(upload->piece_count, copy_piece, upload->pieces);
-    dg_program_copy(&stage->transfer, &upload->landing, upload->landing.address, &stage->buffer,
+    dg_program_copy(&stage->transfer, &upload->inbox, upload->inbox.address, &stage->buffer,
                     stage->buffer.address, upload->used);
     if (dg_program_record(&stage->transfer, upload->pipelines, false, upload->error) ||
         dg_program_submit(&stage->transfer, device, upload->error) ||
@@ -106,11 +106,10 @@ static int send_stage(struct dg_upload *upload)
 static bool make_room(struct dg_upload *upload, uint64_t size)
 {
     size = 2 * (size + 256);
-    if (!upload->failed && size > upload->landing.size)
+    if (!upload->failed && size > upload->inbox.size)
         upload->failed =
             dg_fail(upload->error, DG_UNSUPPORTED, "a tensor's rows are too long for the GPU back end");
-    if (!upload->failed &&
-        (upload->used + size > upload->landing.size || upload->piece_count + 2 > MAX_PIECES))
+    if (!upload->failed && (upload->used + size > upload->inbox.size || upload->piece_count + 2 > MAX_PIECES))
         upload->failed = send_stage(upload);
     return !upload->failed;
 }
@@ -120,7 +119,7 @@ static uint64_t stage_rows(struct dg_upload *upload, const uint8_t *rows, size_t
 {
     uint64_t offset = dg_take(&upload->used, size);
     upload->pieces[upload->piece_count++] = (struct piece){upload->stage->buffer.map + offset, rows, size};
-    return upload->landing.address + offset;
+    return upload->inbox.address + offset;
 }
 
 void dg_upload_matrix(struct dg_upload *upload, const struct dg_packed *packed,
@@ -166,6 +165,16 @@ void dg_upload_floats(struct dg_upload *upload, const struct dg_buffer *buffer, 
                     count * sizeof(float));
 }
 
+void dg_upload_copy(struct dg_upload *upload, const struct dg_buffer *to, const struct dg_buffer *from)
+{
+    struct dg_program *packing = &upload->stage->packing;
+    if (upload->failed)
+        return;
+    dg_program_stage(packing, "copy");
+    dg_program_copy(packing, to, to->address, from, from->address, to->size);
+    dg_program_stage(packing, "pack");
+}
+
 struct dg_upload *dg_upload_begin(struct dg_pipelines *pipelines, uint64_t total, dg_progress_fn *progress,
                                   void *user, struct dg_error *error)
 {
@@ -182,7 +191,7 @@ struct dg_upload *dg_upload_begin(struct dg_pipelines *pipelines, uint64_t total
     upload->error = error;
     uint64_t size = dg_upload_footprint(total);
     upload->failed =
-        dg_buffer_create(&upload->landing, pipelines->device, size, DG_ON_DEVICE, error) ||
+        dg_buffer_create(&upload->inbox, pipelines->device, size, DG_ON_DEVICE, error) ||
         dg_buffer_create(&upload->stages[0].buffer, pipelines->device, size, DG_ON_HOST, error) ||
         dg_buffer_create(&upload->stages[1].buffer, pipelines->device, size, DG_ON_HOST, error);
     return upload;
@@ -199,7 +208,7 @@ int dg_upload_end(struct dg_upload *upload)
         dg_program_destroy(&upload->stages[i].packing, device);
         dg_buffer_destroy(&upload->stages[i].buffer, device);
     }
-    dg_buffer_destroy(&upload->landing, device);
+    dg_buffer_destroy(&upload->inbox, device);
     free(upload);
     return failed ? -1 : 0;
 }

@@ -32,6 +32,9 @@ void dg_upload_matrix(struct dg_upload *upload, const struct dg_packed *packed,
 void dg_upload_floats(struct dg_upload *upload, const struct dg_buffer *buffer, uint64_t address,
                       const float *values, uint32_t count, float scale);
 
+/* Fills `to` from the start of `from`, after all that was uploaded so far and before anything later. */
+void dg_upload_copy(struct dg_upload *upload, const struct dg_buffer *to, const struct dg_buffer *from);
+
 /* Waits for everything, and frees the upload. */
 int dg_upload_end(struct dg_upload *upload);
 

@@ -2,22 +2,20 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "gpu/sizes.h"
-
-enum { BOUND_THREADS = 256 };
+#include "model/gguf.h"
 
 /* One walk over the weights serves to measure them, to list their kernels and to upload them. */
 struct walk {
     uint64_t cursor;
+    uint32_t host_experts;
     const struct dg_buffer *buffer;
     struct dg_upload *upload; /* or NULL */
     bool types[DG_TYPE_LIMIT];
 };
 
-/* The power of two that brings `bound` to between 2^14 and 2^15. */
-static float scale_for(double bound)
+float dg_scale_for(double bound)
 {
     int exponent;
     if (!(bound > 0) || isinf(bound))
@@ -40,7 +38,7 @@ static struct dg_gain place_gain(struct walk *walk, const float *values, uint32_
     float largest = 0;
     for (uint32_t i = 0; walk->upload && i < size; i++)
         largest = fmaxf(largest, fabsf(values[i]));
-    float scale = scale_for(largest * sqrt(size));
+    float scale = dg_scale_for(largest * sqrt(size));
     return (struct dg_gain){place_floats(walk, values, size, scale), scale};
 }
 
@@ -60,6 +58,43 @@ static void place_ffn(struct walk *walk, struct dg_gpu_ffn *ffn, const struct dg
     ffn->gate_up = place_matrix(walk, &source->gate, &source->up);
     ffn->down = place_matrix(walk, &source->down, NULL);
     ffn->hidden_scale = 1;
+}
+
+static struct dg_ffn some_experts(struct dg_ffn experts, uint32_t first, uint32_t count)
+{
+    struct dg_matrix *matrices[] = {&experts.gate, &experts.up, &experts.down};
+    for (int i = 0; i < 3; i++) {
+        matrices[i]->data += first * matrices[i]->stride;
+        matrices[i]->count = count;
+    }
+    return experts;
+}
+
+static void place_spill(struct walk *walk, struct dg_spill *spill, const struct dg_ffn *experts)
+{
+    struct dg_ffn spilled =
+        some_experts(*experts, experts->down.count - walk->host_experts, walk->host_experts);
+    spill->gate_up = place_matrix(walk, &spilled.gate, &spilled.up);
+    spill->down = place_matrix(walk, &spilled.down, NULL);
+}
+
+static uint64_t spill_bytes(const struct dg_layer *layer, uint32_t host_experts)
+{
+    struct walk walk = {.host_experts = host_experts};
+    place_spill(&walk, &(struct dg_spill){0}, &layer->experts);
+    return walk.cursor;
+}
+
+/* An integrated GPU reads the host's memory as fast as its own. */
+static uint64_t landing_bytes(const struct dg_model *model, uint32_t host_experts,
+                              const struct dg_survey *survey)
+{
+    uint64_t most = 0;
+    for (uint32_t i = 0; survey->info.kind != DG_GPU_INTEGRATED && i < model->layer_count; i++) {
+        uint64_t bytes = spill_bytes(&model->layers[i], host_experts);
+        most = bytes > most ? bytes : most;
+    }
+    return most;
 }
 
 static void place_projections(struct walk *walk, struct dg_gpu_layer *layer, const struct dg_layer *source)
@@ -105,7 +140,8 @@ static void place_layer(struct walk *walk, struct dg_gpu_layer *layer, const str
     layer->output = place_matrix(walk, &source->output, NULL);
     layer->router = place_matrix(walk, &source->router, NULL);
     place_ffn(walk, &layer->dense, &source->dense);
-    place_ffn(walk, &layer->experts, &source->experts);
+    struct dg_ffn resident = some_experts(source->experts, 0, model->expert_count - walk->host_experts);
+    place_ffn(walk, &layer->experts, &resident);
 }
 
 static void place_shared(struct walk *walk, struct dg_weights *weights, const struct dg_model *model)
@@ -130,39 +166,35 @@ static void place_part(struct walk *walk, struct dg_weights *weights, const stru
         place_layer(walk, &weights->layers[part], &model->layers[part], model);
 }
 
-uint64_t dg_weights_footprint(const struct dg_model *model)
+uint64_t dg_weights_footprint(const struct dg_model *model, uint32_t host_experts,
+                              const struct dg_survey *survey)
 {
-    struct walk walk = {0};
+    struct walk walk = {.host_experts = host_experts};
     struct dg_weights weights;
     struct dg_gpu_layer layer;
     place_shared(&walk, &weights, model);
     for (uint32_t i = 0; i < model->layer_count; i++)
         place_layer(&walk, &layer, &model->layers[i], model);
-    return walk.cursor;
+    return walk.cursor + landing_bytes(model, host_experts, survey);
 }
 
-/* The FFNs of all layers and then that of self-conditioning; NULL past the last. */
-static struct dg_gpu_ffn *ffn_at(struct dg_weights *weights, uint32_t index)
+uint64_t dg_weights_host_footprint(const struct dg_model *model, uint32_t host_experts)
 {
-    if (index < 2 * weights->layer_count)
-        return index % 2 ? &weights->layers[index / 2].experts : &weights->layers[index / 2].dense;
-    return index == 2 * weights->layer_count && weights->conditioning.gate_up.count ? &weights->conditioning
-                                                                                    : NULL;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < model->layer_count; i++)
+        bytes += spill_bytes(&model->layers[i], host_experts);
+    return bytes;
 }
 
-static struct dg_kernel bound_kernel(const struct dg_gpu_ffn *ffn)
-{
-    return (struct dg_kernel){DG_SHADER_BOUND, {.threads = BOUND_THREADS, .type = ffn->gate_up.type}};
-}
-
-int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model,
+int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model, uint32_t host_experts,
                         struct dg_pipelines *pipelines, struct dg_error *error)
 {
     weights->layers = calloc(model->layer_count, sizeof *weights->layers);
     if (!weights->layers)
         return dg_fail(error, DG_NO_MEMORY, "out of memory for the list of layers");
     weights->layer_count = model->layer_count;
-    struct walk walk = {0};
+    weights->host_experts = host_experts;
+    struct walk walk = {.host_experts = host_experts};
     for (uint32_t part = 0; part <= model->layer_count; part++)
         place_part(&walk, weights, model, part);
     for (enum dg_type type = 0; type < DG_TYPE_LIMIT; type++) {
@@ -170,52 +202,7 @@ int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model
         if (walk.types[type] && dg_pipelines_want(pipelines, &kernel, error))
             return -1;
     }
-    const struct dg_gpu_ffn *ffn;
-    for (uint32_t i = 0; (ffn = ffn_at(weights, i)); i++) {
-        struct dg_kernel kernel = bound_kernel(ffn);
-        if (dg_pipelines_want(pipelines, &kernel, error))
-            return -1;
-    }
     return 0;
-}
-
-static int find_hidden_scales(struct dg_weights *weights, uint32_t hidden, struct dg_pipelines *pipelines,
-                              struct dg_error *error)
-{
-    struct dg_device *device = pipelines->device;
-    struct dg_buffer bounds = {0}, copy = {0};
-    struct dg_program program = {0};
-    struct dg_gpu_ffn *ffn;
-    uint64_t size = (2 * weights->layer_count + 1) * sizeof(float);
-    int status = -1;
-    if (dg_buffer_create(&bounds, device, size, DG_ON_DEVICE, error) ||
-        dg_buffer_create(&copy, device, size, DG_ON_HOST, error))
-        goto done;
-    memset(copy.map, 0, size);
-
-    /* One FFN a submission, so that none is long on a slow device. */
-    for (uint32_t i = 0; (ffn = ffn_at(weights, i)); i++) {
-        struct dg_kernel kernel = bound_kernel(ffn);
-        struct dg_bound_args args = {ffn->gate_up.address, ffn->norm.address,
-                                     bounds.address + i * sizeof(float), ffn->gate_up.steps};
-        dg_program_reset(&program);
-        dg_program_copy(&program, &bounds, bounds.address, &copy, copy.address, size);
-        dg_program_stage(&program, "bound");
-        dg_program_dispatch(&program, &kernel, (struct dg_grid){ffn->gate_up.strips, ffn->gate_up.count, 1},
-                            &args, sizeof args);
-        dg_program_stage(&program, "read back");
-        dg_program_copy(&program, &copy, copy.address, &bounds, bounds.address, size);
-        if (dg_program_run(&program, pipelines, error))
-            goto done;
-        double lengths = ((const float *)copy.map)[i];
-        ffn->hidden_scale = scale_for(lengths * hidden / ffn->norm.scale / ffn->norm.scale);
-    }
-    status = 0;
-done:
-    dg_program_destroy(&program, device);
-    dg_buffer_destroy(&bounds, device);
-    dg_buffer_destroy(&copy, device);
-    return status;
 }
 
 static struct dg_buffer *buffer_of(struct dg_weights *weights, uint32_t part)
@@ -223,30 +210,70 @@ static struct dg_buffer *buffer_of(struct dg_weights *weights, uint32_t part)
     return part == weights->layer_count ? &weights->buffer : &weights->layers[part].buffer;
 }
 
+static int create_spill_buffers(struct dg_weights *weights, const struct dg_model *model,
+                                struct dg_device *device, struct dg_error *error)
+{
+    uint64_t landing = landing_bytes(model, weights->host_experts, &device->survey);
+    for (uint32_t i = 0; i < model->layer_count; i++)
+        if (dg_buffer_create(&weights->layers[i].experts.spill.buffer, device,
+                             spill_bytes(&model->layers[i], weights->host_experts), DG_ON_HOST, error))
+            return -1;
+    return landing ? dg_buffer_create(&weights->landing, device, landing, DG_ON_DEVICE, error) : 0;
+}
+
+static int create_buffers(struct dg_weights *weights, const struct dg_model *model, struct dg_device *device,
+                          struct dg_error *error)
+{
+    for (uint32_t part = 0; part <= model->layer_count; part++) {
+        struct walk measure = {.host_experts = weights->host_experts};
+        place_part(&measure, weights, model, part);
+        if (dg_buffer_create(buffer_of(weights, part), device, measure.cursor, DG_ON_DEVICE, error))
+            return -1;
+    }
+    return weights->host_experts ? create_spill_buffers(weights, model, device, error) : 0;
+}
+
+/* Packing writes a word here and a word there, which a bus does badly. So it too happens in the landing. */
+static void upload_spill(struct dg_upload *upload, const struct dg_weights *weights, struct dg_spill *spill,
+                         const struct dg_ffn *experts)
+{
+    const struct dg_buffer *buffer = weights->landing.handle ? &weights->landing : &spill->buffer;
+    place_spill(&(struct walk){buffer->address, weights->host_experts, .upload = upload}, spill, experts);
+    if (weights->landing.handle)
+        dg_upload_copy(upload, &spill->buffer, &weights->landing);
+}
+
 int dg_weights_load(struct dg_weights *weights, const struct dg_model *model, struct dg_pipelines *pipelines,
                     dg_progress_fn *progress, void *user, struct dg_error *error)
 {
-    for (uint32_t part = 0; part <= model->layer_count; part++) {
-        struct walk measure = {0};
-        place_part(&measure, weights, model, part);
-        if (dg_buffer_create(buffer_of(weights, part), pipelines->device, measure.cursor, DG_ON_DEVICE,
-                             error))
-            return -1;
-    }
+    if (create_buffers(weights, model, pipelines->device, error))
+        return -1;
     struct dg_upload *upload = dg_upload_begin(pipelines, model->weight_bytes, progress, user, error);
     if (!upload)
         return -1;
+    /* Where the device's memory is the host's, the file's pages would be a second copy. */
+    enum dg_gpu_kind kind = pipelines->device->survey.info.kind;
+    const struct dg_gguf *copy = kind == DG_GPU_INTEGRATED || kind == DG_GPU_SOFTWARE ? model->file : NULL;
     for (uint32_t part = 0; part <= model->layer_count; part++) {
         const struct dg_buffer *buffer = buffer_of(weights, part);
-        place_part(&(struct walk){.cursor = buffer->address, .buffer = buffer, .upload = upload}, weights,
-                   model, part);
+        place_part(&(struct walk){buffer->address, weights->host_experts, .buffer = buffer, .upload = upload},
+                   weights, model, part);
+        if (part < model->layer_count && weights->host_experts)
+            upload_spill(upload, weights, &weights->layers[part].experts.spill, &model->layers[part].experts);
+        dg_gguf_release(copy);
     }
-    return dg_upload_end(upload) ? -1 : find_hidden_scales(weights, model->hidden, pipelines, error);
+    int status = dg_upload_end(upload);
+    dg_gguf_release(copy);
+    return status;
 }
 
 void dg_weights_free(struct dg_weights *weights, struct dg_device *device)
 {
-    for (uint32_t part = 0; part <= weights->layer_count; part++)
-        dg_buffer_destroy(buffer_of(weights, part), device);
+    for (uint32_t i = 0; i < weights->layer_count; i++) {
+        dg_buffer_destroy(&weights->layers[i].buffer, device);
+        dg_buffer_destroy(&weights->layers[i].experts.spill.buffer, device);
+    }
+    dg_buffer_destroy(&weights->buffer, device);
+    dg_buffer_destroy(&weights->landing, device);
     free(weights->layers);
 }

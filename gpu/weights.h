@@ -14,9 +14,17 @@ struct dg_gain {
     float scale;
 };
 
+/* A layer's last experts, for which the device has no room. The two addresses are where products read them:
+ * in the weights' `landing` if there is one, which mirrors `buffer`, and else in `buffer` itself. */
+struct dg_spill {
+    struct dg_buffer buffer; /* on the host */
+    struct dg_packed gate_up, down;
+};
+
 struct dg_gpu_ffn {
     struct dg_gain norm;
     struct dg_packed gate_up, down;
+    struct dg_spill spill; /* counts of 0 if all is on the device */
     float hidden_scale;
 };
 
@@ -32,19 +40,27 @@ struct dg_gpu_layer {
 
 struct dg_weights {
     struct dg_buffer buffer;
+    struct dg_buffer landing; /* for one layer's spill at a time */
     struct dg_packed embedding, head;
     struct dg_gain output_norm;
     struct dg_gpu_ffn conditioning;
     struct dg_gpu_layer *layers;
-    uint32_t layer_count;
+    uint32_t layer_count, host_experts;
 };
 
-uint64_t dg_weights_footprint(const struct dg_model *model);
+/* The power of two that brings `bound` to between 2^14 and 2^15. */
+float dg_scale_for(double bound);
+
+/* The bytes on the device, and on the host. */
+uint64_t dg_weights_footprint(const struct dg_model *model, uint32_t host_experts,
+                              const struct dg_survey *survey);
+uint64_t dg_weights_host_footprint(const struct dg_model *model, uint32_t host_experts);
 
 /* Fills in the types and shapes, which is enough to know the kernels, and notes those that loading needs.
  * `weights` starts zeroed, and needs freeing even after a failure. */
-int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model,
+int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model, uint32_t host_experts,
                         struct dg_pipelines *pipelines, struct dg_error *error);
+/* Leaves each `hidden_scale` to dg_bounds_find(). */
 int dg_weights_load(struct dg_weights *weights, const struct dg_model *model, struct dg_pipelines *pipelines,
                     dg_progress_fn *progress, void *user, struct dg_error *error);
 void dg_weights_free(struct dg_weights *weights, struct dg_device *device);

@@ -17,6 +17,14 @@ static uint64_t pool_bytes(const struct dg_layer *layer, const struct dg_capacit
     return page_bytes(layer) * (layer->sliding ? capacity->sliding_pages : capacity->global_pages);
 }
 
+uint64_t dg_largest_pool(const struct dg_model *model, const struct dg_capacity *capacity)
+{
+    uint64_t most = 0;
+    for (const struct dg_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        most = pool_bytes(layer, capacity) > most ? pool_bytes(layer, capacity) : most;
+    return most;
+}
+
 struct dg_tile_lists dg_tile_lists_for(const struct dg_model *model, uint32_t rows, uint32_t columns)
 {
     uint32_t picks = rows * model->experts_used, touched = dg_min(model->expert_count, picks);
@@ -57,6 +65,7 @@ static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struc
     w->scores = dg_take(cursor, part_rows * dg_round_up(model->expert_count, DG_STRIP_ROWS) * HALF);
     w->picks = dg_take(cursor, picks * WORD);
     w->pick_weights = dg_take(cursor, picks * WORD);
+    w->pick_counts = dg_take(cursor, (uint64_t)model->expert_count * WORD);
     w->expert_tiles = dg_take(cursor, (uint64_t)tile_words * WORD);
     w->expert_hidden = dg_take(cursor, picks * dg_round_up(model->expert_width, DG_STEP_VALUES) * HALF);
     w->expert_output = dg_take(cursor, picks * model->hidden * HALF);

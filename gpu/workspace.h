@@ -27,6 +27,7 @@ struct dg_workspace {
     uint64_t partial, log_totals;          /* parts of `attended`, and f32 parts of [R][H] */
     uint64_t dense_hidden, dense_output;   /* half [R][F], parts of [R][D] */
     uint64_t scores, picks, pick_weights;  /* parts of [R][N], then [R][k] each */
+    uint64_t pick_counts;                  /* [N] */
     uint64_t expert_tiles;                 /* see interface.h */
     uint64_t expert_hidden, expert_output; /* half [R][k][X], sums [R][k][D] */
 
@@ -37,6 +38,9 @@ struct dg_workspace {
 
 uint64_t dg_workspace_footprint(const struct dg_model *model, const struct dg_capacity *capacity,
                                 uint64_t table_bytes);
+
+/* The bytes of the layer that has the most in its KV pages. */
+uint64_t dg_largest_pool(const struct dg_model *model, const struct dg_capacity *capacity);
 
 /* `workspace` starts zeroed, and needs freeing even after a failure. Describing it allocates nothing on the
  * device. */

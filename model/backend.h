@@ -78,6 +78,7 @@ struct dg_capacity {
     uint32_t context;     /* no segment ends past this position */
     uint32_t slots;       /* self-conditioning states, each for up to C rows */
     uint32_t global_pages, sliding_pages;
+    uint32_t host_experts; /* of each layer's N, those left in host memory, if the back end `spills` */
 };
 
 /* Where the time of one batch went. */
@@ -112,6 +113,7 @@ struct dg_backend {
     char device[256];
     const char *tier;      /* "matrix", "portable" or "reference" */
     bool accelerated;      /* false on a processor, where batches should be small */
+    bool spills;           /* it can leave experts in host memory, beyond `total_bytes` */
     bool overlaps;         /* run() calls a batch's `meanwhile`, between submitting and waiting */
     uint64_t total_bytes;  /* the device's memory, or the host's for a CPU back end */
     uint64_t free_bytes;   /* what of it was free when the back end was opened */
@@ -121,7 +123,7 @@ struct dg_backend {
 
 /* Functions that return int give 0, or -1 with `error` filled. */
 struct dg_backend_ops {
-    /* How much of `free_bytes` load() would take. Never falls as a capacity grows. */
+    /* How much of `free_bytes` load() would take. Never rises with `host_experts`, or falls with the rest. */
     uint64_t (*footprint)(const struct dg_backend *backend, const struct dg_model *model,
                           const struct dg_capacity *capacity);
     /* Once. The model outlives the back end. After a failure only close() is allowed. */

@@ -179,6 +179,15 @@ void dg_gguf_close(struct dg_gguf *file)
     free(file);
 }
 
+void dg_gguf_release(const struct dg_gguf *file)
+{
+    for (uint32_t i = 0; file && i < file->part_count; i++) {
+        /* The first empties the page cache, but only for the file's owner. The second always unmaps. */
+        madvise((void *)file->parts[i].map, file->parts[i].size, MADV_PAGEOUT);
+        madvise((void *)file->parts[i].map, file->parts[i].size, MADV_DONTNEED);
+    }
+}
+
 const struct dg_gguf_tensor *dg_gguf_tensor(const struct dg_gguf *file, const char *name)
 {
     return dg_gguf_find(file->tensors, file->tensor_count, sizeof *file->tensors, name);

@@ -55,6 +55,9 @@ struct dg_gguf;
 struct dg_gguf *dg_gguf_open(const char *path, struct dg_error *error);
 void dg_gguf_close(struct dg_gguf *file); /* accepts NULL */
 
+/* Gives back the memory of what has been read so far. A later read goes to the file again. Accepts NULL. */
+void dg_gguf_release(const struct dg_gguf *file);
+
 bool dg_gguf_has(const struct dg_gguf *file, const char *key);
 bool dg_gguf_has_array(const struct dg_gguf *file, const char *key);
 

@@ -102,6 +102,8 @@ struct dg_layout_args {
 struct dg_matmul_args {
     uint64_t weights, inputs, outputs;
     uint64_t tiles, peaks;
+    uint64_t spilled; /* the experts from number `resident` on */
+    uint32_t resident;
     uint32_t rows, strips, steps, columns;
     uint32_t output_stride, part_stride; /* in values */
     uint32_t tile_words, picks_per_input;
@@ -144,9 +146,18 @@ struct dg_after_attention_args {
 };
 
 struct dg_route_args {
-    uint64_t scores, expert_scales, picks, pick_weights, tiles, finished, touched;
+    uint64_t scores, expert_scales, picks, pick_weights, tiles, counts, finished, touched;
     uint32_t experts, used, stride, parts, part_stride;
     uint32_t wide_tiles, narrow_tiles; /* room in the widest list, and in each other one */
+};
+
+/* A word is 16 bytes here. */
+#define DG_FETCH_WORDS 8u /* that a thread copies */
+
+struct dg_fetch_args {
+    uint64_t from, to;
+    uint64_t counts; /* each expert's picks */
+    uint32_t words;  /* of an expert */
 };
 
 struct dg_after_ffn_args {

@@ -26,13 +26,15 @@ uvec4 fetched[DEPTH * FETCHES];
 
 void locate()
 {
+    uint64_t weights = args.weights;
     uint matrix = 0;
     Words picks;
     if (GATHERED) {
         uint64_t tile = args.tiles + gl_WorkGroupID.y * args.tile_words * 4;
         uvec2 header = Words2(tile).v[0];
         picks = Words(tile + DG_TILE_HEADER * 4);
-        matrix = header.x;
+        weights = header.x < args.resident ? args.weights : args.spilled;
+        matrix = header.x < args.resident ? header.x : header.x - args.resident;
         column_count = header.y;
         row_block = gl_WorkGroupID.x;
         first_step = 0;
@@ -49,7 +51,7 @@ void locate()
 
     // Strips and columns past the end repeat valid ones, and their results are dropped.
     [[unroll]] for (uint s = 0; s < STRIPS; s++)
-        strips[s] = strip_at(args.weights, matrix * args.strips + min(first_strip + s, args.strips - 1), args.steps);
+        strips[s] = strip_at(weights, matrix * args.strips + min(first_strip + s, args.strips - 1), args.steps);
     [[unroll]] for (uint i = 0; i < FETCHES; i++) {
         uint column = fetched_column(i);
         uint row = GATHERED ? picks.v[min(column, COLUMNS - 1)] / args.picks_per_input : first_column + column;

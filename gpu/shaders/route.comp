@@ -107,7 +107,6 @@ void lay_out_tiles()
             write_header(last, e, rest);
         first_tiles[e] = first;
         last_tiles[e] = last;
-        atomicAdd(touched, uint(counts[e] != 0));
     }
     barrier();
     for (uint list = 0; list < LISTS; list++)
@@ -136,6 +135,10 @@ void main()
     memoryBarrierBuffer();
     visit_picks(false);
     barrier();
+    FOR_MY(e, args.experts) {
+        OutWords(args.counts).v[e] = counts[e];
+        atomicAdd(touched, uint(counts[e] != 0));
+    }
     lay_out_tiles();
     visit_picks(true);
     if (gl_LocalInvocationIndex == 0) {

@@ -194,7 +194,7 @@ START_TEST(footprint_grows_and_loading_can_be_cancelled)
     if (!backend)
         return;
     const struct dg_model *model = make_model();
-    struct dg_capacity capacity = {64, 16, 2, 128, 1, 4, 4};
+    struct dg_capacity capacity = {64, 16, 2, 128, 1, 4, 4, 0};
     uint32_t *fields[] = {&capacity.batch_rows,   &capacity.output_rows, &capacity.segments,
                           &capacity.context,      &capacity.slots,       &capacity.global_pages,
                           &capacity.sliding_pages};

@@ -48,6 +48,13 @@ void add_for_subjects(TCase *tests, const TTest *test, int first, int variants)
     }
 }
 
+void add_for_gpus(TCase *tests, const TTest *test, int variants)
+{
+    for (int i = 0; i < (int)(sizeof subjects / sizeof *subjects); i++)
+        if (subjects[i].open_gpu && is_selected(&subjects[i]))
+            tcase_add_loop_test(tests, test, i * MAX_VARIANTS, i * MAX_VARIANTS + variants);
+}
+
 const struct subject *subject_of(int index)
 {
     return &subjects[index / MAX_VARIANTS];

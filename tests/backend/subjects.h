@@ -22,6 +22,7 @@ struct dg_backend *subject_open(const struct subject *subject);
 /* Adds a test `variants` times for each selected back end from `first` on.
  * It learns which from subject_of(_i) and variant_of(_i). */
 void add_for_subjects(TCase *tests, const TTest *test, int first, int variants);
+void add_for_gpus(TCase *tests, const TTest *test, int variants);
 const struct subject *subject_of(int index);
 int variant_of(int index);
 

@@ -82,7 +82,7 @@ static uint64_t footprint(const struct dg_backend *backend, const struct dg_mode
         (uint64_t)capacity->batch_rows * 256 + (uint64_t)capacity->output_rows * 512 +
         (uint64_t)capacity->slots * 2816 +
         ((uint64_t)capacity->global_pages * 20 + (uint64_t)capacity->sliding_pages * 200) * DG_PAGE_TOKENS;
-    return model->weight_bytes + kib * 1024;
+    return model->weight_bytes - (uint64_t)capacity->host_experts * LEDGER_EXPERT_BYTES + kib * 1024;
 }
 
 static int load(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,

@@ -6,6 +6,8 @@
 
 #include "model/backend.h"
 
+enum { LEDGER_EXPERT_BYTES = 116000000 }; /* what one expert less in every layer saves */
+
 struct ledger {
     struct dg_backend backend;
     const struct dg_model *model;

@@ -10,11 +10,13 @@
 
 static struct dg_plan plan;
 static struct dg_error error;
+static bool spills;
 
 static int make(uint64_t card, uint64_t vram, uint32_t context)
 {
     const struct dg_model *model = stage_real_shape();
     struct dg_backend *backend = &ledger_open()->backend;
+    backend->spills = spills;
     backend->total_bytes = card;
     backend->free_bytes = card - GIB / 2;
     int result = dg_plan_make(&plan, backend, model, vram, context, &error);
@@ -39,8 +41,10 @@ START_TEST(a_24_gb_card_runs_at_full_speed)
         uint64_t vram;
         uint32_t context;
     } CASES[] = {{21 * GIB, 8192}, {22 * GIB, 65536}, {0, 0}};
+    spills = true;
     ck_assert_int_eq(make(24 * GIB, CASES[_i].vram, CASES[_i].context), 0);
     ck_assert_uint_eq(plan.capacity.batch_rows, 2048);
+    ck_assert_uint_eq(plan.capacity.host_experts, 0);
     ck_assert_uint_ge(plan.capacity.slots, 6);
     ck_assert_uint_ge(plan.capacity.context, _i ? 65536 : 8192);
 }
@@ -70,6 +74,25 @@ START_TEST(every_budget_is_kept_or_refused_with_its_sizes)
 }
 END_TEST
 
+START_TEST(a_small_card_keeps_as_many_experts_as_fit)
+{
+    spills = true;
+    for (uint64_t vram = 6 * GIB; vram < 20 * GIB; vram += GIB / 16) {
+        ck_assert_int_eq(make(24 * GIB, vram, _i * 16384), 0);
+        ck_assert_uint_ge(plan.capacity.context, 8192);
+        ck_assert(vram > 16 * GIB || plan.capacity.host_experts);
+        if (!plan.capacity.host_experts)
+            continue;
+        ck_assert_uint_lt(vram, 18 * GIB);
+        ck_assert_uint_lt(vram - plan.bytes, LEDGER_EXPERT_BYTES);
+        ck_assert_uint_eq(plan.capacity.batch_rows, 2048);
+    }
+    ck_assert_int_eq(make(24 * GIB, 2 * GIB, _i * 16384), -1);
+    ck_assert_ptr_nonnull(strstr(error.message, "its experts on the host needs"));
+    ck_assert_ptr_nonnull(strstr(error.message, "2147483648 bytes"));
+}
+END_TEST
+
 START_TEST(impossible_contexts_are_refused)
 {
     ck_assert_int_eq(make(80 * GIB, 0, 262145), -1);
@@ -84,5 +107,6 @@ TEST_SUITE(plan)
     tcase_add_loop_test(tests, a_24_gb_card_runs_at_full_speed, 0, 3);
     tcase_add_test(tests, a_huge_card_is_not_filled);
     tcase_add_loop_test(tests, every_budget_is_kept_or_refused_with_its_sizes, 0, 2);
+    tcase_add_loop_test(tests, a_small_card_keeps_as_many_experts_as_fit, 0, 2);
     tcase_add_test(tests, impossible_contexts_are_refused);
 }

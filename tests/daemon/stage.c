@@ -14,6 +14,7 @@ const struct dg_model *stage_real_shape(void)
                                           .window = 1024,
                                           .context = 262144,
                                           .canvas = 256,
+                                          .expert_count = 128,
                                           .layers = layers};
     return &model;
 }

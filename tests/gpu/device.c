@@ -122,6 +122,6 @@ END_TEST
 TEST_SUITE(device)
 {
     tcase_add_test(tests, a_device_that_is_not_there_is_named);
-    add_for_subjects(tests, validation_is_silent, REFERENCE + 1, 1);
-    add_for_subjects(tests, a_damaged_pipeline_cache_is_replaced, REFERENCE + 1, 1);
+    add_for_gpus(tests, validation_is_silent, 1);
+    add_for_gpus(tests, a_damaged_pipeline_cache_is_replaced, 1);
 }

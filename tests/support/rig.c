@@ -11,8 +11,8 @@ static uint32_t pages_for(uint32_t positions)
     return (positions + DG_PAGE_TOKENS - 1) / DG_PAGE_TOKENS;
 }
 
-void test_rig_open(struct test_rig *rig, struct dg_backend *backend, const struct dg_model *model,
-                   uint32_t sequences, uint32_t context, uint32_t batch_rows)
+void test_rig_describe(struct test_rig *rig, struct dg_backend *backend, const struct dg_model *model,
+                       uint32_t sequences, uint32_t context, uint32_t batch_rows)
 {
     *rig = (struct test_rig){.backend = backend, .model = model, .seed = 1};
     rig->capacity = (struct dg_capacity){
@@ -24,10 +24,21 @@ void test_rig_open(struct test_rig *rig, struct dg_backend *backend, const struc
         .global_pages = sequences * pages_for(context) + 3, /* pools of unequal size show a mix-up */
         .sliding_pages = sequences * pages_for(context),
     };
+}
+
+void test_rig_load(struct test_rig *rig)
+{
     struct dg_error error;
-    ck_assert_msg(backend->ops->load(backend, model, &rig->capacity, NULL, NULL, &error) == 0, "%s",
-                  error.message);
+    ck_assert_msg(rig->backend->ops->load(rig->backend, rig->model, &rig->capacity, NULL, NULL, &error) == 0,
+                  "%s", error.message);
     test_rig_reset(rig);
+}
+
+void test_rig_open(struct test_rig *rig, struct dg_backend *backend, const struct dg_model *model,
+                   uint32_t sequences, uint32_t context, uint32_t batch_rows)
+{
+    test_rig_describe(rig, backend, model, sequences, context, batch_rows);
+    test_rig_load(rig);
 }
 
 void test_rig_close(struct test_rig *rig)

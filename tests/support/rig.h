@@ -29,6 +29,11 @@ void test_rig_open(struct test_rig *rig, struct dg_backend *backend, const struc
                    uint32_t sequences, uint32_t context, uint32_t batch_rows);
 void test_rig_close(struct test_rig *rig);
 
+/* The two halves of opening, for a test that changes the capacity between them. */
+void test_rig_describe(struct test_rig *rig, struct dg_backend *backend, const struct dg_model *model,
+                       uint32_t sequences, uint32_t context, uint32_t batch_rows);
+void test_rig_load(struct test_rig *rig);
+
 /* Ends all sequences. Later ones get the same pages and slots, in a new order and with the old contents. */
 void test_rig_reset(struct test_rig *rig);
 
