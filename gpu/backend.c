@@ -45,15 +45,17 @@ static int check_host_room(const struct dg_gpu *gpu, struct dg_error *error)
 static int compile_kernels(struct dg_gpu *gpu, struct dg_error *error)
 {
     struct dg_program program = {0};
-    for (uint32_t size = 0; size < DG_SIZE_COUNT; size++) {
-        uint32_t rows = dg_min(dg_size_limits[size], gpu->capacity.batch_rows),
+    for (uint32_t size = 0; size <= DG_SIZE_COUNT; size++) {
+        uint32_t rows = dg_min(size < DG_SIZE_COUNT ? dg_size_limits[size] : DG_VECTOR_ROWS,
+                               gpu->capacity.batch_rows),
                  canvas_rows = gpu->model->canvas ? rows : 0;
         struct dg_shape shape = {.rows = rows,
                                  .live_rows = rows,
                                  .conditioned_rows = canvas_rows,
                                  .results = dg_min(rows, DG_HEAD_ROWS),
                                  .remembers = canvas_rows != 0,
-                                 .ranks = true};
+                                 .ranks = true,
+                                 .truncates = !canvas_rows};
         for (uint32_t i = 0; i < gpu->geometries.count; i++)
             shape.attention[i].parts = 2;
         for (shape.far = 0; shape.far <= 1; shape.far++)
@@ -73,6 +75,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
     struct dg_device *device = &gpu->device;
     gpu->model = model;
     gpu->capacity = *capacity;
+    gpu->tuning.decodes = !model->canvas;
     if (model->vocabulary > MAX_VOCABULARY)
         return dg_fail(error, DG_UNSUPPORTED,
                        "the model has %u tokens, and the GPU back end takes at most %d", model->vocabulary,

@@ -133,10 +133,17 @@ static void add_rows(struct encoder *encoder, const struct dg_segment *segment)
         APPEND(encoder, encoder->at.rows, shape->rows, row);
         if (i < silent)
             continue;
-        struct dg_request_row request = {segment->temperature, segment->uniforms[i - silent], state,
-                                         segment->candidate_count, chosen};
+        struct dg_request_row request = {segment->temperature,
+                                         segment->uniforms[i - silent],
+                                         segment->top_k < encoder->context->model->vocabulary ? segment->top_k
+                                                                                              : 0,
+                                         segment->top_p < 1 ? segment->top_p : 0,
+                                         state,
+                                         segment->candidate_count,
+                                         chosen};
         APPEND(encoder, encoder->at.requests, shape->results, request);
         shape->remembers |= state != DG_NONE;
+        shape->truncates |= request.top_k || request.top_p > 0;
         shape->ranks |= segment->candidate_count != 0;
         shape->reads_logits |= segment->logits != NULL;
     }

@@ -25,7 +25,7 @@ struct dg_shape {
     } attention[DG_MAX_GEOMETRIES];
     uint32_t list_words; /* rounded up, so that it seldom changes */
     uint32_t far;        /* a segment is so far into its context that reading keys is most of attention */
-    uint32_t remembers, ranks, exact, reads_logits;
+    uint32_t remembers, ranks, truncates, exact, reads_logits;
 };
 
 struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,

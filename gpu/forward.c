@@ -278,6 +278,12 @@ static void fetch(const struct pass *pass, const struct dg_packed *spilled)
 /* A dispatch for each list of tiles. The widest go first, so that short ones fill the gaps at the end. */
 static void multiply_experts(const struct pass *pass, struct dg_product product)
 {
+    if (dg_is_vector(product.tile)) {
+        product.tiles = pass->work->picks;
+        product.columns = pass->rows * pass->model->experts_used;
+        dg_product_dispatch(pass->program, &product);
+        return;
+    }
     struct dg_tile_lists lists = tile_lists(pass);
     product.tiles = pass->work->expert_tiles;
     product.tile_words = lists.tile_words;
@@ -431,6 +437,11 @@ static void predict(const struct pass *pass, uint32_t first)
         uint64_t row_bytes = (uint64_t)work->logit_stride * WORD;
         dg_program_copy(pass->program, &gpu->logits, gpu->logits.address + first * row_bytes, &work->buffer,
                         work->logits, pass->rows * row_bytes);
+    }
+    if (pass->shape->truncates) {
+        kernel.shader = DG_SHADER_TRUNCATE;
+        stage(pass, "top-k, top-p");
+        DISPATCH(pass, kernel, args, pass->rows, 1, 1);
     }
     if (pass->shape->ranks) {
         kernel.shader = DG_SHADER_RANK;

@@ -104,7 +104,7 @@ static int check_product(struct dg_pipelines *pipelines, struct dg_program *prog
     if (dg_upload_end(upload))
         return -1;
 
-    struct dg_tuning tuning;
+    struct dg_tuning tuning = {0};
     dg_tuning_choose(&tuning, &pipelines->device->survey, pipelines->method);
     dg_product_dispatch(program, &(struct dg_product){.matrix = &packed,
                                                       .tile = dg_tile_for(&tuning, DG_ROLE_HEAD, COLUMNS),

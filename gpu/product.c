@@ -12,6 +12,8 @@ uint32_t dg_block_rows(struct dg_tile tile)
 uint32_t dg_product_parts(const struct dg_tuning *tuning, struct dg_tile tile, uint32_t columns,
                           uint32_t rows, uint32_t steps, uint64_t room)
 {
+    if (dg_is_vector(tile))
+        return 1;
     uint32_t workgroups = dg_ceil_div(columns, tile.columns) * dg_ceil_div(rows, dg_block_rows(tile));
     uint32_t most = dg_min(dg_min(steps / dg_max(tile.depth, MIN_PART_STEPS), MAX_PARTS),
                            (uint32_t)(room / columns / rows));
@@ -29,7 +31,7 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
     const struct dg_packed *matrix = product->matrix;
     struct dg_tile tile = product->tile;
     bool gathered = product->picks_per_input != 0;
-    struct dg_kernel kernel = {DG_SHADER_MATMUL,
+    struct dg_kernel kernel = {dg_is_vector(tile) ? DG_SHADER_MATVEC : DG_SHADER_MATMUL,
                                {.threads = tile.teams * 32,
                                 .type = matrix->type,
                                 .strips = tile.strips,
@@ -56,7 +58,9 @@ void dg_product_dispatch(struct dg_program *program, const struct dg_product *pr
                                   .output_scale = product->output_scale};
     uint32_t blocks = dg_ceil_div(matrix->rows, dg_block_rows(tile));
     struct dg_grid grid = {dg_ceil_div(product->columns, tile.columns), blocks, dg_max(product->parts, 1)};
-    if (gathered)
+    if (dg_is_vector(tile))
+        grid = (struct dg_grid){product->columns, matrix->strips, 1};
+    else if (gathered)
         grid = (struct dg_grid){blocks, product->columns, 1};
     dg_program_dispatch(program, &kernel, grid, &args, sizeof args);
 }

@@ -1,4 +1,4 @@
-/* Dispatches of matmul.comp. */
+/* Dispatches of matmul.comp and matvec.comp. */
 #ifndef DG_GPU_PRODUCT_H
 #define DG_GPU_PRODUCT_H
 
@@ -10,7 +10,7 @@ struct dg_product {
     const struct dg_packed *matrix;
     struct dg_tile tile;
     uint32_t epilogue, parts;
-    uint32_t columns; /* rows of the batch; with `tiles`, the most tiles that there can be */
+    uint32_t columns; /* rows of the batch; with `tiles`, the most tiles or picks that there can be */
     uint64_t inputs, outputs, tiles, peaks, spilled;
     uint32_t output_stride, tile_words, picks_per_input;
     float input_scale, output_scale;

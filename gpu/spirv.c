@@ -28,6 +28,7 @@
 
 static const struct dg_spirv shaders[DG_SHADER_COUNT][DG_METHOD_COUNT] = {
     [DG_SHADER_MATMUL] = EACH_METHOD(matmul),
+    [DG_SHADER_MATVEC] = EACH_METHOD(matvec),
     [DG_SHADER_ATTENTION] = EACH_METHOD(attention),
     [DG_SHADER_MIX] = EACH_METHOD(mix),
     [DG_SHADER_LAYOUT] = {MATRIX_SPIRV(layout_direct)},
@@ -42,6 +43,7 @@ static const struct dg_spirv shaders[DG_SHADER_COUNT][DG_METHOD_COUNT] = {
     [DG_SHADER_FETCH] = ANY_METHOD(fetch),
     [DG_SHADER_AFTER_FFN] = ANY_METHOD(after_ffn),
     [DG_SHADER_SAMPLE] = ANY_METHOD(sample),
+    [DG_SHADER_TRUNCATE] = ANY_METHOD(truncate),
     [DG_SHADER_RANK] = ANY_METHOD(rank),
     [DG_SHADER_REMEMBER] = ANY_METHOD(remember),
 };

@@ -80,6 +80,13 @@ struct dg_tile dg_tile_for(const struct dg_tuning *tuning, enum dg_role role, ui
     while (rows > dg_size_limits[size])
         size++;
     struct dg_tile tile = tuning->tiles[size][role];
+    if (tuning->decodes && rows <= DG_VECTOR_ROWS) {
+        if (role < DG_ROLE_HEAD)
+            return (struct dg_tile){8, 1, 1, 2, 0};
+        /* The head has rows enough to fill any device, and the sampler needs its peaks. */
+        if (role == DG_ROLE_HEAD)
+            tile.columns = dg_min(tile.columns, DG_NARROW_TILE);
+    }
     if (role == DG_ROLE_EXPERT_DOWN)
         tile.columns = tuning->tiles[size][DG_ROLE_EXPERT_UP].columns;
     return tile;

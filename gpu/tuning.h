@@ -13,7 +13,7 @@ enum dg_role {
     DG_ROLE_ROUTER,
     DG_ROLE_EXPERT_UP,
     DG_ROLE_EXPERT_DOWN, /* its columns are always those of DG_ROLE_EXPERT_UP */
-    DG_ROLE_HEAD,
+    DG_ROLE_HEAD,        /* all before it are the layers' matrices */
     DG_ROLE_ATTENTION,
     DG_ROLE_WIDE_ATTENTION, /* heads of 512 */
     DG_ROLE_FAR_ATTENTION,  /* the same, far into a context */
@@ -23,6 +23,7 @@ enum dg_role {
 
 enum {
     DG_SIZE_COUNT = 3,
+    DG_VECTOR_ROWS = 4,
     DG_MIN_COLUMNS = 8,
     DG_MAX_COLUMNS = 128,
     DG_MIN_BLOCK_ROWS = 64,
@@ -37,8 +38,16 @@ struct dg_tile {
     uint32_t fill; /* split the depth until each compute unit has this many workgroups */
 };
 
+/* One column is no tile: such a product goes to matvec.comp. */
+static inline bool dg_is_vector(struct dg_tile tile)
+{
+    return tile.columns == 1;
+}
+
 struct dg_tuning {
     struct dg_tile tiles[DG_SIZE_COUNT][DG_ROLE_COUNT];
+    bool decodes; /* the model goes left to right, so batches of up to DG_VECTOR_ROWS get kernels of their own
+                   */
     uint32_t compute_units;
     uint32_t row_threads; /* the most for a kernel that has a workgroup to a row */
 };

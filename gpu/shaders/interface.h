@@ -71,6 +71,8 @@ struct dg_query_tile {
 /* What is asked of a row with outputs. */
 struct dg_request_row {
     float temperature, uniform_draw;
+    uint32_t top_k; /* these two are 0 where they keep all */
+    float top_p;
     uint32_t state; /* row of the slots to fill, or DG_NONE */
     uint32_t candidates;
     uint32_t chosen; /* where its ids start in the batch's lists, or DG_NONE for the likeliest */
@@ -170,7 +172,7 @@ struct dg_after_ffn_args {
 
 struct dg_sample_args {
     uint64_t requests, logits, peaks, distributions;
-    uint64_t results, flat_count, flat_weights; /* sample.comp */
+    uint64_t results, flat_count, flat_weights; /* sample.comp, truncate.comp */
     uint64_t lists, candidates;                 /* rank.comp */
     uint32_t vocabulary, stride, exact;
     float cap;

@@ -17,6 +17,7 @@ const uint SLOTS = 2 * DEPTH * STRIPS;
 #endif
 
 ARGUMENTS(dg_matmul_args);
+#include "epilogue.glsl"
 
 uint row_block, first_strip, first_column, column_count, first_step, last_step;
 shared uint output_places[COLUMNS];
@@ -116,28 +117,12 @@ void accumulate()
 #endif
 }
 
-// ½x(1 + tanh u) is x / (1 + exp(-2u)).
-vec2 gelu(vec2 x)
-{
-    return x / (1 + exp2(min(x * (x * x * 0.044715 + 1) * (-2 * 0.7978845608 * LOG2_E), 120)));
-}
-
 void store_column(uint tile, uint c)
 {
     uint column = my_column(tile, c), at = output_places[column];
-    [[unroll]] for (uint s = 0; s < STRIPS; s++) {
-        uint quad = (first_strip + s) * 8 + lane_g;
-        vec4 values = get_sums(s, tile, c) * args.scale;
-        uint hidden = packHalf2x16(gelu(values.xz) * args.output_scale * values.yw);
-        uvec2 words = pack_sums(values);
-        bool exists = column < (first_strip + s < args.strips ? column_count : 0);
-        if (EPILOGUE == DG_GELU && exists)
-            OutWords(args.outputs).v[at / 2 + quad] = hidden;
-        if (EPILOGUE == DG_STORE && exists)
-            OutWords2(args.outputs).v[at / 4 + quad] = words;
-        if (EPILOGUE == DG_PEAKS && exists)
-            OutFloats4(args.outputs).v[at / 4 + quad] = values;
-    }
+    [[unroll]] for (uint s = 0; s < STRIPS; s++)
+        store_quad(at, (first_strip + s) * 8 + lane_g, get_sums(s, tile, c),
+                   column < (first_strip + s < args.strips ? column_count : 0));
 }
 
 void find_peak(uint tile, uint c)

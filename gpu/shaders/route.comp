@@ -139,8 +139,12 @@ void main()
         OutWords(args.counts).v[e] = counts[e];
         atomicAdd(touched, uint(counts[e] != 0));
     }
-    lay_out_tiles();
-    visit_picks(true);
+    if (COLUMNS > 1) {
+        lay_out_tiles();
+        visit_picks(true);
+    } else {
+        barrier(); // matvec.comp needs no tiles
+    }
     if (gl_LocalInvocationIndex == 0) {
         Shared(args.finished).v[0] = 0;
         atomicAdd(Shared(args.touched).v[0], touched);

@@ -4,27 +4,19 @@
 #include "common.glsl"
 #include "flat.glsl"
 #include "logits.glsl"
+#include "draw.glsl"
 
 // Tokens this many nats below the best hold under 2^-24 of the mass, even if there are 2^19 of them.
 const float NEGLIGIBLE = -30;
 // A peaked row lists the tokens above this weight, and leaves out at most this share of its mass.
 const float LISTED_WEIGHT = 1.0 / 32768, UNLISTED_MASS = 1.0 / 1024;
 
-shared uint listed_count, listed_tokens[DG_PEAKED_TOKENS], flat_index, found;
-shared float listed_weights[DG_PEAKED_TOKENS], remainder;
-float top, coldness;
+shared uint listed_count, listed_tokens[DG_PEAKED_TOKENS], flat_index;
+shared float listed_weights[DG_PEAKED_TOKENS];
 
-vec4 exponents_at(uint token)
+vec4 drawn_weights_at(uint token, uint best)
 {
-    vec4 raw = Floats4(args.logits).v[(gl_WorkGroupID.x * args.stride + token) / 4];
-    bvec4 exists = lessThan(token + uvec4(0, 1, 2, 3), uvec4(args.vocabulary));
-    return mix(vec4(-200), clamp((capped(raw) - top) * coldness, -200, 0), exists);
-}
-
-// The best token's own weight is exactly 1, however cold the row and however its logit was rounded.
-vec4 exponents_at(uint token, uint best)
-{
-    return mix(exponents_at(token), vec4(0), equal(token + uvec4(0, 1, 2, 3), uvec4(best)));
+    return exp(exponents_at(token, best));
 }
 
 void list_tokens(uint token, vec4 weights)
@@ -71,44 +63,6 @@ vec3 weigh_chunks(uint best)
     return sums;
 }
 
-// Finds the first of `count` masses in chunk_values at which their sum reaches `target`, or the last that has
-// any mass. Leaves it in `found`, and what of the target falls inside it in `remainder`.
-void search(uint count, float target)
-{
-    barrier();
-    for (uint first = 0; gl_SubgroupID == 0 && first < count; first += gl_SubgroupSize) {
-        uint i = first + gl_SubgroupInvocationID;
-        float mass = i < count ? chunk_values[i] : 0;
-        if (subgroupMax(mass) == 0)
-            continue;
-        float reached = subgroupInclusiveAdd(mass);
-        uint hit = subgroupMin(mass > 0 && reached >= target ? i : DG_NONE), last = subgroupMax(mass > 0 ? i : 0);
-        float before = subgroupMax(i == min(hit, last) ? reached - mass : 0);
-        if (subgroupElect()) {
-            found = min(hit, last);
-            remainder = target - before;
-        }
-        if (hit != DG_NONE)
-            break;
-        target -= subgroupMax(reached);
-    }
-    barrier();
-}
-
-uint draw(float target, uint best)
-{
-    search(CHUNKS, target);
-    uint first = found * WIDTH;
-    target = remainder;
-    FOR_MY(quad, WIDTH / 4) {
-        vec4 weights = exp(exponents_at(first + quad * 4, best));
-        [[unroll]] for (uint i = 0; i < 4; i++)
-            chunk_values[quad * 4 + i] = weights[i];
-    }
-    search(WIDTH, target);
-    return min(first + found, args.vocabulary - 1);
-}
-
 // In the order of the tokens, so that the sum over them is the same every time.
 void store_list()
 {
@@ -148,7 +102,7 @@ void main()
 {
     dg_request_row request = RequestRows(args.requests).v[gl_WorkGroupID.x];
     if (gl_LocalInvocationIndex == 0) {
-        listed_count = found = 0;
+        listed_count = 0;
         flat_index = DG_NONE;
     }
     if (!load_peaks()) {
@@ -159,7 +113,7 @@ void main()
     vec2 peak = best_in_chunk(best_chunk(), NO_LIMIT);
     uint best = uint(peak.y);
     top = capped(peak.x);
-    coldness = min(1 / request.temperature, 1e30);
+    coldness = coldness_of(request);
 
     vec3 sums = weigh_chunks(best);
     sums.xy = workgroup_sum(sums.xy);

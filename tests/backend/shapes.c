@@ -2,12 +2,13 @@
  */
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "tests/backend/subjects.h"
 #include "tests/support/random_model.h"
 #include "tests/support/rig.h"
 
-enum { PROMPT = 75, PROMPT_OUTPUTS = 11, BATCH_ROWS = 67, HUGE_GAIN = 300 };
+enum { PROMPT = 75, PROMPT_OUTPUTS = 11, DECODED = 1 + 2 + 3 + 4, BATCH_ROWS = 67, HUGE_GAIN = 300 };
 
 /* A first step at `temperature` and a step conditioned on it. Returns the worse median row.
  * No chain is longer, because each conditioned step multiplies the rounding of the one before. */
@@ -27,7 +28,24 @@ static double step_both(const struct test_sequence sequences[2], float temperatu
     return worst;
 }
 
-/* The end of a prompt, then canvases with flat and with peaked rows. Returns the worst median row. */
+/* Batches of one to four tokens. Returns the median row. */
+static double decode_both(struct test_sequence sequences[2])
+{
+    struct test_rig *rig = sequences->rig;
+    size_t vocabulary = rig->model->vocabulary;
+    const int32_t *tokens = test_tokens(rig, DECODED);
+    float *logits[2];
+    for (int i = 0; i < 2; i++) {
+        logits[i] = test_alloc(&rig->arena, DECODED * vocabulary, sizeof(float));
+        for (uint32_t done = 0, count = 1; done < DECODED; done += count++)
+            memcpy(logits[i] + done * vocabulary, test_encode(&sequences[i], tokens + done, count, count),
+                   count * vocabulary * sizeof(float));
+    }
+    return test_distance(logits[1], logits[0], DECODED, vocabulary).median;
+}
+
+/* The end of a prompt, then single tokens or canvases with flat and with peaked rows. Returns the worst
+ * median row. */
 static double run_both(struct test_rig rigs[2])
 {
     const struct dg_model *model = rigs->model;
@@ -43,6 +61,8 @@ static double run_both(struct test_rig rigs[2])
         worst = fmax(worst, step_both(sequences, 4, false));
         worst = fmax(worst, step_both(sequences, 0.8F, false));
         worst = fmax(worst, step_both(sequences, 0.8F, true));
+    } else {
+        worst = fmax(worst, decode_both(sequences));
     }
     return worst;
 }
@@ -55,8 +75,9 @@ static void compare(const struct subject *subject, const struct test_recipe *rec
     struct test_arena arena = {0};
     const struct dg_model *model = test_random_model(&arena, recipe);
     struct test_rig rigs[2];
-    test_rig_open(&rigs[0], subject_open(&subjects[REFERENCE]), model, 1, PROMPT + model->canvas, BATCH_ROWS);
-    test_rig_open(&rigs[1], backend, model, 1, PROMPT + model->canvas, BATCH_ROWS);
+    uint32_t context = PROMPT + (model->canvas ? model->canvas : DECODED);
+    test_rig_open(&rigs[0], subject_open(&subjects[REFERENCE]), model, 1, context, BATCH_ROWS);
+    test_rig_open(&rigs[1], backend, model, 1, context, BATCH_ROWS);
     double worst = run_both(rigs);
     test_rig_close(&rigs[0]);
     test_rig_close(&rigs[1]);
@@ -166,6 +187,20 @@ static const struct {
       .expert_width = 32,
       .global = {64, 1},
       .type = DG_Q4_0,
+      .gain = 1}},
+    {"left to right, long rows",
+     {.layers = "S",
+      .hidden = 1280,
+      .vocabulary = 99,
+      .heads = 2,
+      .window = 5,
+      .dense_width = 1120,
+      .expert_count = 3,
+      .experts_used = 3,
+      .expert_width = 256,
+      .sliding = {64, 1},
+      .type = DG_Q4_K,
+      .fallback = DG_Q5_0,
       .gain = 1}},
 };
 

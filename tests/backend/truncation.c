@@ -23,8 +23,6 @@ static struct dg_model *make_model(void)
 
 static bool start(int index, const struct dg_model *model)
 {
-    if (subject_of(index)->open_gpu)
-        return false;
     struct dg_backend *backend = subject_open(subject_of(index));
     if (backend)
         test_rig_open(&rig, backend, model, 3, 64, 64);
