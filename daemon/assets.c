@@ -43,7 +43,7 @@ static int load(struct dg_assets *assets, const char *path, struct dg_error *err
                        dg_tokenizer_size(assets->tokenizer), assets->model->vocabulary);
     assets->empty_thought = dg_chat_wants_empty_thought(assets->model);
     assets->demo = !strcmp(assets->model->name, DEMO_NAME);
-    return assets->model->canvas ? dg_sampler_defaults(&assets->sampler, assets->model, error) : 0;
+    return dg_sampler_defaults(&assets->sampler, assets->model, error);
 }
 
 struct dg_assets *dg_assets_open(const char *path, struct dg_error *error)

@@ -60,11 +60,14 @@ static void add_encoding(struct dg_scheduler *scheduler, struct dg_batch *batch,
     segment->tokens = seat->job->tokens.ids + segment->start;
 }
 
+/* Without a canvas, the step is part of the seat's encoding, which was added just before. */
 static void add_step(struct dg_scheduler *scheduler, struct dg_batch *batch, struct dg_seat *seat)
 {
-    struct dg_segment *segment = add_segment(scheduler, batch, seat, seat->sequence.length);
-    segment->slot = (uint32_t)(seat - scheduler->seats);
-    seat->job->ops->fill(seat->job, segment);
+    assert(seat->job->width || seat->encoding);
+    if (seat->job->width)
+        add_segment(scheduler, batch, seat, seat->sequence.length)->slot =
+            (uint32_t)(seat - scheduler->seats);
+    seat->job->ops->fill(seat->job, &scheduler->segments[batch->segment_count - 1]);
     seat->stepping = true;
 }
 
@@ -75,21 +78,24 @@ static bool serve(struct dg_scheduler *scheduler, struct dg_batch *batch, struct
 {
     double row_work = 1 + seat->sequence.position / TOKENS_PER_EXTRA_ROW;
     bool generating = is_generating(seat);
+    bool rides = !seat->job->width && !dg_seat_holds_tail(seat); /* its step, on its last token */
     if (pending(seat)) {
         double work = generating ? room->work : MIN(room->work, room->prompt_work);
         uint32_t most = (uint32_t)MAX(work / row_work, insist ? DG_PAGE_TOKENS : 0);
+        if (rides && !room->output_rows)
+            most = MIN(most, pending(seat) - 1);
         add_encoding(scheduler, batch, seat, MIN(most, room->rows));
         room->rows -= seat->encoding;
         room->work -= seat->encoding * row_work;
         room->prompt_work -= generating ? 0 : seat->encoding * row_work;
     }
     uint32_t width = seat->job->width;
-    bool affordable = width * row_work <= room->work || (insist && seat->encoding <= DG_PAGE_TOKENS);
+    bool affordable = rides || width * row_work <= room->work || (insist && seat->encoding <= DG_PAGE_TOKENS);
     if (!dg_seat_holds_tail(seat) && seat->encoding == pending(seat) && affordable &&
         width <= MIN(room->rows, room->output_rows)) {
         add_step(scheduler, batch, seat);
         room->rows -= width;
-        room->output_rows -= width;
+        room->output_rows -= MAX(width, 1);
         room->work -= width * row_work;
     }
     if (!seat->encoding && !seat->stepping)
@@ -97,6 +103,12 @@ static bool serve(struct dg_scheduler *scheduler, struct dg_batch *batch, struct
     seat->turn = 2 * (scheduler->batches + 1) + 1;
     scheduler->last_served[seat->job->priority] = scheduler->batches + 1;
     return true;
+}
+
+/* Whether all that it needs is one row, for its next token. */
+static bool is_decoding(const struct dg_seat *seat)
+{
+    return !seat->job->width && seat->job->steps && pending(seat) == 1;
 }
 
 static bool goes_before(const struct dg_seat *a, const struct dg_seat *b)
@@ -162,8 +174,13 @@ bool dg_scheduler_plan(struct dg_scheduler *scheduler, struct dg_batch *batch)
             room.prompt_work = SHARED_WORK;
 
     serve_guests(scheduler, batch, &room);
+    /* Single rows go first, or a long prompt would crowd them out of every other batch. */
     for (uint32_t i = 0; i < peers; i++)
-        serve(scheduler, batch, scheduler->order[i], &room, i == 0);
+        if (is_decoding(scheduler->order[i]))
+            serve(scheduler, batch, scheduler->order[i], &room, true);
+    for (uint32_t i = 0; i < peers; i++)
+        if (!is_decoding(scheduler->order[i]))
+            serve(scheduler, batch, scheduler->order[i], &room, i == 0);
     assert(batch->segment_count);
     scheduler->batches++;
     return true;

@@ -7,7 +7,12 @@
 #include "daemon/json.h"
 #include "daemon/log.h"
 
-enum { WARM_UP_TOKENS = 512, WARM_UP_STEPS = 16, PROCESSOR_PROMPT_TOKENS = 4096 };
+enum {
+    WARM_UP_TOKENS = 512,
+    WARM_UP_STEPS = 16,
+    PROCESSOR_WARM_UP_TOKENS = 128,
+    PROCESSOR_PROMPT_TOKENS = 4096
+};
 
 static uint32_t rows_named(struct dg_string name)
 {
@@ -22,8 +27,11 @@ static uint32_t rows_named(struct dg_string name)
 static int refuse_row(struct dg_string name, struct dg_error *error)
 {
     char known[256] = "default, all";
-    for (int i = 0; DG_BENCH_ROWS[i].name; i++)
-        snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", DG_BENCH_ROWS[i].name);
+    for (int i = 0; DG_BENCH_ROWS[i].name; i++) {
+        const char *row = DG_BENCH_ROWS[i].name;
+        if (__builtin_ctz(rows_named((struct dg_string){row, strlen(row)})) == i) /* the first of that name */
+            snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", row);
+    }
     return dg_fail(error, DG_INVALID, "--rows has no '%.*s', only %s", (int)MIN(name.length, 64), name.bytes,
                    known);
 }
@@ -97,35 +105,36 @@ static void print_setup(bool json, const struct dg_rig *rig, double load_s)
 static bool fits(const struct dg_rig *rig, const struct dg_bench_row *row)
 {
     uint32_t canvas = rig->assets->model->canvas, width = row->width ? row->width : canvas;
-    return width <= canvas &&
-           row->prompt_tokens + MAX(width, row->reply_tokens) <= rig->loaded.plan.capacity.context;
+    return width <= canvas && row->prompt_tokens + MAX(width, row->reply_tokens + row->left_to_right) <=
+                                  rig->loaded.plan.capacity.context;
 }
 
 static void warm_up(struct dg_rig *rig)
 {
+    uint32_t canvas = rig->assets->model->canvas, steps = rig->loaded.accelerated ? WARM_UP_STEPS : 1;
+    uint32_t length = canvas || rig->loaded.accelerated ? WARM_UP_TOKENS : PROCESSOR_WARM_UP_TOKENS;
     struct dg_tokens prompt = {0};
-    dg_rig_add_random(rig, &prompt,
-                      MIN(WARM_UP_TOKENS, rig->loaded.plan.capacity.context - rig->assets->model->canvas));
+    dg_rig_add_random(rig, &prompt, MAX(MIN(length, rig->loaded.plan.capacity.context - MAX(canvas, 1)), 1));
     struct dg_trial trial = {.prompt = prompt.ids,
                              .prompt_tokens = (uint32_t)prompt.count,
-                             .steps = rig->loaded.accelerated ? WARM_UP_STEPS : 1,
+                             .steps = steps,
+                             .tokens = canvas ? 0 : steps + 1,
                              .priority = DG_NORMAL};
     dg_rig_run(rig, &trial);
     dg_tokens_free(&prompt);
 }
 
 static void run_row(const struct dg_bench_options *options, struct dg_rig *rig,
-                    const struct dg_bench_row *row)
+                    const struct dg_bench_row *row, bool headline)
 {
     double values[DG_RIG_FIGURES];
     row->measure(rig, row, values);
     for (int i = 0; i < DG_RIG_FIGURES && row->figures[i].key && !rig->fault.code; i++)
         print_figure(options->json, row->figures[i].key, values[i], 3, row->figures[i].meaning);
 
-    bool headline = row == DG_BENCH_ROWS;
     if (!row->profiled || !(options->kernels || headline))
         return;
-    dg_rig_start_profile(rig, row->mode);
+    dg_rig_start_profile(rig, row->profiled == DG_PROFILE_STEPS);
     row->measure(rig, row, values);
     dg_rig_stop_profile(rig);
     if (rig->fault.code || !rig->profiled_batches)
@@ -137,19 +146,28 @@ static void run_row(const struct dg_bench_options *options, struct dg_rig *rig,
         print_kernels(options->json, rig, row);
 }
 
+static struct dg_bench_row sized_for(const struct dg_rig *rig, struct dg_bench_row row)
+{
+    if (!rig->loaded.accelerated && row.processor_prompt_tokens) {
+        row.prompt_tokens = row.processor_prompt_tokens;
+        row.reply_tokens = row.processor_reply_tokens;
+    }
+    return row;
+}
+
 static void run_rows(const struct dg_bench_options *options, struct dg_rig *rig)
 {
     print_setup(options->json, rig, (dg_now_ms() - options->started_ms) / 1e3);
     warm_up(rig);
     for (int i = 0; DG_BENCH_ROWS[i].name && !rig->fault.code; i++) {
-        const struct dg_bench_row *row = &DG_BENCH_ROWS[i];
-        bool takes_too_long = !rig->loaded.accelerated && row->prompt_tokens > PROCESSOR_PROMPT_TOKENS;
+        struct dg_bench_row row = sized_for(rig, DG_BENCH_ROWS[i]);
+        bool takes_too_long = !rig->loaded.accelerated && row.prompt_tokens > PROCESSOR_PROMPT_TOKENS;
         if (!(options->rows >> i & 1) || (takes_too_long && !options->chosen))
             continue;
-        if (fits(rig, row))
-            run_row(options, rig, row);
+        if (fits(rig, &row))
+            run_row(options, rig, &row, i == 0);
         else
-            dg_log("left out the row '%s': it needs a larger context or canvas", row->name);
+            dg_log("left out the row '%s': it needs a larger context or canvas", row.name);
     }
     if (options->json)
         printf("\n}\n");
@@ -158,8 +176,12 @@ static void run_rows(const struct dg_bench_options *options, struct dg_rig *rig)
 int dg_bench_run(const struct dg_bench_options *options, const struct dg_settings *settings,
                  const struct dg_assets *assets)
 {
-    if (!assets->model->canvas) {
-        dg_log("--bench needs a diffusion model, and this one is %s", assets->model->architecture);
+    struct dg_bench_options own = *options;
+    for (int i = 0; DG_BENCH_ROWS[i].name; i++)
+        if (DG_BENCH_ROWS[i].left_to_right != !assets->model->canvas)
+            own.rows &= ~(1U << i);
+    if (!own.rows) {
+        dg_log("--rows names no row that suits a %s model", assets->model->architecture);
         return -1;
     }
     struct dg_settings steady = *settings;
@@ -167,7 +189,7 @@ int dg_bench_run(const struct dg_bench_options *options, const struct dg_setting
     struct dg_rig rig;
     dg_rig_open(&rig, &steady, assets);
     if (!rig.fault.code)
-        run_rows(options, &rig);
+        run_rows(&own, &rig);
     dg_rig_close(&rig);
     if (rig.fault.code)
         dg_log("%s", rig.fault.message);

@@ -128,8 +128,10 @@ static struct dg_job *create_job(const struct dg_rig *rig, const struct dg_trial
         sampler->width = trial->width;
     if (trial->temperature > 0)
         sampler->t_max = sampler->t_min = trial->temperature;
-    params.reply = (struct dg_reply_options){
-        .raw = true, .ignore_end = true, .max_tokens = trial->tokens ? trial->tokens : sampler->width};
+    params.reply =
+        (struct dg_reply_options){.raw = true,
+                                  .ignore_end = true,
+                                  .max_tokens = trial->tokens ? trial->tokens : MAX(sampler->width, 1)};
     return dg_generation_create(rig->assets, &params, error);
 }
 
@@ -191,11 +193,11 @@ static void add_profile(void *user, const struct dg_batch *batch)
     struct dg_profile *sum = &rig->profile;
     uint32_t rows = 0;
     for (uint32_t i = 0; i < batch->segment_count; i++) {
-        if (batch->segments[i].mode != rig->profiled_mode)
+        if (dg_segment_is_step(&batch->segments[i]) != rig->profiling_steps)
             return;
         rows += batch->segments[i].count;
     }
-    if (rig->profiled_mode == DG_ENCODE && rows <= rig->assets->model->canvas) /* the end of a reply */
+    if (!rig->profiling_steps && rows <= MAX(rig->assets->model->canvas, 1)) /* the end of a reply */
         return;
     rig->profiled_batches++;
     sum->experts_touched += batch->profile->experts_touched;
@@ -213,10 +215,10 @@ static void add_profile(void *user, const struct dg_batch *batch)
     }
 }
 
-void dg_rig_start_profile(struct dg_rig *rig, enum dg_mode mode)
+void dg_rig_start_profile(struct dg_rig *rig, bool steps)
 {
     rig->profiling = true;
-    rig->profiled_mode = mode;
+    rig->profiling_steps = steps;
     rig->profile = (struct dg_profile){0};
     rig->profiled_batches = 0;
     dg_engine_observe(rig->engine, add_profile, rig);

@@ -17,9 +17,8 @@ struct dg_rig {
     struct dg_fault fault; /* the first. After it, trials end at once and their times mean nothing */
     uint64_t texts;        /* how many have been made up */
 
-    /* While profiling: sums over the batches that hold only segments of one mode. */
-    bool profiling;
-    enum dg_mode profiled_mode;
+    /* While profiling: sums over the batches that hold only steps, or only prompts. */
+    bool profiling, profiling_steps;
     struct dg_profile profile;
     uint32_t profiled_batches;
 };
@@ -29,7 +28,7 @@ struct dg_trial {
     const int32_t *prompt;
     uint32_t prompt_tokens;
     uint32_t steps;    /* forced, in each block */
-    uint32_t tokens;   /* to generate; 0 for one block */
+    uint32_t tokens;   /* to generate; 0 for one block, or one token left to right */
     uint32_t width;    /* 0 for the model's canvas */
     float temperature; /* 0 for the model's schedule */
     uint32_t choices;  /* if not 0, the request is a pick among so many */
@@ -59,7 +58,7 @@ void dg_rig_settle(struct dg_rig *rig);
 void dg_rig_run(struct dg_rig *rig, struct dg_trial *trial);
 
 /* Between these, batches are slower and add to `profile`. */
-void dg_rig_start_profile(struct dg_rig *rig, enum dg_mode mode);
+void dg_rig_start_profile(struct dg_rig *rig, bool steps);
 void dg_rig_stop_profile(struct dg_rig *rig);
 
 /* A row of the benchmark. It is left out where the context or the canvas is smaller than it needs. */
@@ -67,11 +66,13 @@ struct dg_bench_row {
     const char *name;
     void (*measure)(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES]);
     uint32_t prompt_tokens, reply_tokens; /* reply_tokens 0 for one block */
+    uint32_t processor_prompt_tokens,
+        processor_reply_tokens; /* if not 0, these replace them on a processor */
     uint32_t width;
     float temperature;
-    bool slow;     /* runs only when asked for */
-    bool profiled; /* has a breakdown by kernel, of its batches in `mode` */
-    enum dg_mode mode;
+    bool slow;                                                             /* runs only when asked for */
+    enum { DG_UNPROFILED, DG_PROFILE_STEPS, DG_PROFILE_PROMPTS } profiled; /* for a breakdown by kernel */
+    bool left_to_right; /* it is for such a model, and for no other */
     struct {
         const char *key, *meaning;
     } figures[DG_RIG_FIGURES];

@@ -98,6 +98,29 @@ static void measure_prefill(struct dg_rig *rig, const struct dg_bench_row *row, 
         dg_tokens_free(&prompt);
     }
     values[0] = percentile(rates, repeats(rig), 50);
+    values[1] = row->prompt_tokens;
+}
+
+/* The prompt's last batch gives the first token, so one more is asked for than is timed. */
+static void measure_decode(struct dg_rig *rig, const struct dg_bench_row *row, double values[DG_RIG_FIGURES])
+{
+    struct dg_engine_status before, after;
+    double rates[REPEATS];
+    dg_engine_status(rig->engine, &before);
+    for (size_t i = 0; i < repeats(rig); i++) {
+        struct dg_tokens prompt = {0};
+        dg_rig_add_random(rig, &prompt, row->prompt_tokens);
+        struct dg_trial trial = trial_on(&prompt, 1);
+        trial.tokens = row->reply_tokens + 1;
+        dg_rig_run(rig, &trial);
+        rates[i] = row->reply_tokens * 1e3 / (trial.finished_ms - trial.prompt_done_ms);
+        dg_tokens_free(&prompt);
+    }
+    dg_engine_status(rig->engine, &after);
+    values[0] = percentile(rates, repeats(rig), 50);
+    values[1] = row->reply_tokens;
+    values[2] = row->prompt_tokens;
+    values[3] = (after.host_ms - before.host_ms) * 1e3 / (double)(after.batches - before.batches);
 }
 
 /* Tokens a second from `count` requests at once, each with a cached prompt of its own. */
@@ -285,9 +308,9 @@ static void measure_longest(struct dg_rig *rig, const struct dg_bench_row *row, 
     dg_tokens_free(&prompt);
 }
 
-#define STEP_ROW(name, ...)                                                   \
-    {                                                                         \
-        name, measure_step, .profiled = true, .mode = DG_DENOISE, __VA_ARGS__ \
+#define STEP_ROW(name, ...)                                           \
+    {                                                                 \
+        name, measure_step, .profiled = DG_PROFILE_STEPS, __VA_ARGS__ \
     }
 
 /* Rows with interactive requests come last, since batches stay short for a while after one. */
@@ -301,7 +324,7 @@ const struct dg_bench_row DG_BENCH_ROWS[] = {
              .figures = {{"step_ms_width64", "a step at width 64"}}),
     STEP_ROW("4k", .prompt_tokens = 4096, .figures = {{"step_ms_4k", "a step after 4,096 tokens"}}),
     STEP_ROW("32k", .prompt_tokens = 32768, .figures = {{"step_ms_32k", "a step after 32,768 tokens"}}),
-    {"prefill", measure_prefill, .prompt_tokens = 4096, .width = 1, .profiled = true, .mode = DG_ENCODE,
+    {"prefill", measure_prefill, .prompt_tokens = 4096, .width = 1, .profiled = DG_PROFILE_PROMPTS,
      .figures = {{"prefill_tok_s", "encoding 4,096 tokens"}}},
     {"generate", measure_rate, .prompt_tokens = 512, .reply_tokens = 1024,
      .figures = {{"generate_tok_s", "1,024 tokens at 16 steps a block"}}},
@@ -323,5 +346,19 @@ const struct dg_bench_row DG_BENCH_ROWS[] = {
      .slow = true,
      .figures = {{"agent_cached_percent", "prompt tokens from the cache over 50 turns of an agent"},
                  {"editor_cached_percent", "the same for an editor beside it"}}},
+
+    {"prefill", measure_prefill, .left_to_right = true, .prompt_tokens = 4096, .processor_prompt_tokens = 256,
+     .profiled = DG_PROFILE_PROMPTS,
+     .figures = {{"prefill_tok_s", "encoding a prompt"}, {"prefill_tokens", "in that prompt"}}},
+    {"decode", measure_decode, .left_to_right = true, .prompt_tokens = 512, .reply_tokens = 256,
+     .processor_prompt_tokens = 16, .processor_reply_tokens = 64, .profiled = DG_PROFILE_STEPS,
+     .figures = {{"decode_tok_s", "one reply, with the file's sampler"},
+                 {"decode_tokens", "in that reply"},
+                 {"decode_prompt_tokens", "before it"},
+                 {"host_us", "the host's work between two batches"}}},
+    {"together", measure_together, .left_to_right = true, .prompt_tokens = 512, .reply_tokens = 256,
+     .processor_prompt_tokens = 2, .processor_reply_tokens = 16,
+     .figures = {{"together_tok_s", "four requests at once, in all"},
+                 {"together_speedup", "that over the rate of one"}}},
     {0},
 };

@@ -384,8 +384,8 @@ void dg_cache_extend(struct dg_cache *cache, struct dg_sequence *sequence, const
 void dg_cache_catch_up(struct dg_cache *cache, struct dg_sequence *sequence)
 {
     uint32_t unbroken_from = sequence->held_from, reached = 0;
-    for (uint32_t entry = sequence->position / DG_PAGE_TOKENS; entry < sequence->length / DG_PAGE_TOKENS;
-         entry++) {
+    uint32_t end = (sequence->length - sequence->encodes_last) / DG_PAGE_TOKENS;
+    for (uint32_t entry = sequence->position / DG_PAGE_TOKENS; entry < end; entry++) {
         const struct page *page = page_at(cache, sequence, entry);
         if (!page->encoded)
             break;
@@ -398,8 +398,8 @@ void dg_cache_catch_up(struct dg_cache *cache, struct dg_sequence *sequence)
         move_to(cache, sequence, reached * DG_PAGE_TOKENS);
 }
 
-/* A page that has lost only its sliding room is encoded again in place. Its global half gets the values that
- * it had, up to rounding, so the sequences that share it are unharmed. */
+/* A page that has lost only its sliding room, or whose last output is needed, is encoded again in place. It
+ * gets the values that it had, up to rounding, so the sequences that share it are unharmed. */
 uint32_t dg_cache_claim(struct dg_cache *cache, struct dg_sequence *sequence, uint32_t most)
 {
     uint32_t end = sequence->position + most;

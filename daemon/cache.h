@@ -22,6 +22,7 @@ struct dg_sequence {
     uint32_t position;                      /* of those, how many are encoded */
     uint32_t held_from, held_to;            /* the entries of `sliding_pages` that are in use */
     uint32_t points[DG_POINT_COUNT];        /* the caller may set the hint and the prompt's end */
+    bool encodes_last; /* set by a caller that needs the last token's output, which no page keeps */
 };
 
 struct dg_pool_usage {
@@ -53,7 +54,8 @@ bool dg_cache_fits(const struct dg_cache *cache, const struct dg_sequence *seque
 /* Grows the sequence, which must fit, and catches up. Its position may step back to the start of a page. */
 void dg_cache_extend(struct dg_cache *cache, struct dg_sequence *sequence, const int32_t *tokens,
                      uint32_t length);
-/* Moves the position past whatever is encoded already, as far as a whole window is at hand. */
+/* Moves the position past whatever is encoded already, as far as a whole window is at hand. With
+ * `encodes_last` it stays short of the last page. */
 void dg_cache_catch_up(struct dg_cache *cache, struct dg_sequence *sequence);
 
 /* Takes the pages for encoding up to `most` more tokens in the coming batch. Returns how many tokens that

@@ -247,7 +247,7 @@ static void count_batch(struct dg_engine *engine, const struct dg_batch *batch, 
         status->host_ms += start - engine->last_batch_end_ms;
     engine->last_work_ms = engine->last_batch_end_ms = end;
     for (uint32_t i = 0; i < batch->segment_count; i++)
-        if (batch->segments[i].mode != DG_DENOISE)
+        if (!dg_segment_is_step(&batch->segments[i]))
             return;
     status->step_ms += (end - start - status->step_ms) * (status->step_ms == 0 ? 1 : STEP_MEAN_WEIGHT);
 }

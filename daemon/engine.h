@@ -25,7 +25,7 @@ struct dg_engine_status {
     struct dg_totals totals;
     uint64_t loads, batches;   /* that succeeded */
     double device_ms, host_ms; /* spent in batches, and between those that follow one another */
-    double step_ms;            /* a moving mean over the batches that held only canvases */
+    double step_ms;            /* a moving mean over the batches that held only steps */
 };
 
 /* Runs once the jobs before it have finished. Those after it wait. */

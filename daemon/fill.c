@@ -79,8 +79,6 @@ int dg_method_fill(struct dg_request *request)
 {
     if (!request->options[DG_OPTION_BEFORE].given && !request->options[DG_OPTION_SUFFIX].given)
         return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST, "before or after is required");
-    if (dg_method_require_canvas(request))
-        return -1;
     struct dg_fill_task task = {.before = text_of(request, DG_OPTION_BEFORE),
                                 .after = text_of(request, DG_OPTION_SUFFIX),
                                 .instruction = text_of(request, DG_OPTION_INSTRUCTION),

@@ -9,6 +9,9 @@
 
 static const struct dg_reply_warning IGNORED_SAMPLING = {
     "ignored_option", "temperature, top_k and top_p are ignored: a diffusion model uses t_max and t_min"};
+static const struct dg_reply_warning IGNORED_DENOISING = {
+    "ignored_option", "width, steps and the other options of a canvas are ignored: a left-to-right model "
+                      "uses temperature, top_k and top_p"};
 
 /* The prompt */
 
@@ -135,7 +138,18 @@ static struct dg_sampler_params read_sampler(const struct dg_request *request)
     override_real(&params.t_min, &options[DG_OPTION_T_MIN]);
     override_real(&params.entropy_bound, &options[DG_OPTION_ENTROPY_BOUND]);
     override_real(&params.confidence, &options[DG_OPTION_CONFIDENCE]);
+    override_real(&params.temperature, &options[DG_OPTION_TEMPERATURE]);
+    override_count(&params.top_k, &options[DG_OPTION_TOP_K]);
+    override_real(&params.top_p, &options[DG_OPTION_TOP_P]);
     return params;
+}
+
+static bool gives_any(const struct dg_request *request, uint64_t options)
+{
+    for (int option = 0; option < DG_OPTION_COUNT; option++)
+        if (options >> option & 1 && request->options[option].given)
+            return true;
+    return false;
 }
 
 /* One string stands for a list of one. */
@@ -166,9 +180,9 @@ int dg_method_read_generation(struct dg_request *request, struct dg_generation_p
     };
     if (options[DG_OPTION_MAX_TOKENS].given)
         params->reply.max_tokens = MIN(params->reply.max_tokens, options[DG_OPTION_MAX_TOKENS].count);
-    if (options[DG_OPTION_TEMPERATURE].given || options[DG_OPTION_TOP_K].given ||
-        options[DG_OPTION_TOP_P].given)
-        params->warning = IGNORED_SAMPLING;
+    bool denoises = request->assets->model->canvas;
+    if (gives_any(request, denoises ? DG_DECODING_OPTIONS : DG_DENOISING_OPTIONS))
+        params->warning = denoises ? IGNORED_SAMPLING : IGNORED_DENOISING;
     return read_stops(request, stops, &params->reply.stop_count);
 }
 
@@ -190,14 +204,18 @@ static int make_job(struct dg_request *request, const struct dg_form *form, stru
     job->opening = (uint32_t)prompt->opening.count;
     dg_tokens_add(&prompt->tokens, prompt->opening.ids, prompt->opening.count);
     dg_method_adopt_job(request, job, &prompt->tokens);
-    return job->tokens.failed ? dg_refuse_for_memory(&request->fault) : 0;
+    if (job->tokens.failed)
+        return dg_refuse_for_memory(&request->fault);
+    if (!job->width && !job->tokens.count) /* the vocabulary may have no <bos> */
+        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST, "prompt must not be empty");
+    return 0;
 }
 
 int dg_method_generate(struct dg_request *request)
 {
     struct dg_form form = {0};
     struct dg_prompt prompt = {0};
-    bool failed = check_input(request) || dg_method_require_canvas(request) || dg_form_read(&form, request) ||
+    bool failed = check_input(request) || dg_form_read(&form, request) ||
                   make_prompt(request, &form, &prompt) || make_job(request, &form, &prompt);
     dg_form_free(&form);
     dg_prompt_free(&prompt);

@@ -1,4 +1,5 @@
-/* The job behind `generate`: denoises block after block, and reads each into thought, text and calls. */
+/* The job behind `generate`: makes a reply, in blocks or left to right, and reads it into thought, text and
+ * calls. */
 #ifndef DG_DAEMON_GENERATION_H
 #define DG_DAEMON_GENERATION_H
 

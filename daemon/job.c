@@ -1,6 +1,7 @@
 #include "daemon/job.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "daemon/log.h"
 #include "proto/pack.h"
@@ -71,8 +72,12 @@ void dg_job_pack_accounts(const struct dg_job *job, uint32_t blocks, struct dg_b
 
 int dg_job_check_context(const struct dg_job *job, uint32_t context, struct dg_fault *fault)
 {
-    if (job->tokens.count + job->width <= context)
+    if (job->tokens.count + MAX(job->width, 1) <= context)
         return 0;
+    if (!job->width)
+        return dg_refuse(fault, DG_CODE_CONTEXT_FULL,
+                         "the prompt has %zu tokens and a reply needs one more, but the context holds %u",
+                         job->tokens.count, context);
     return dg_refuse(fault, DG_CODE_CONTEXT_FULL,
                      "the prompt has %zu tokens and a canvas needs %u more, but the context holds %u",
                      job->tokens.count, job->width, context);

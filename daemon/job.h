@@ -1,6 +1,9 @@
-/* A request as the engine sees it: tokens to encode, then steps over a canvas. Each kind of job embeds this
+/* A request as the engine sees it: tokens to encode, then steps. Each kind of job embeds this
  * struct and says through its operations what a step is. From submission until its note comes back a job
- * belongs to the engine thread; others may touch only its atomic fields. */
+ * belongs to the engine thread; others may touch only its atomic fields.
+ *
+ * A job of width 0 goes left to right. It has no canvas: its step is the output of its last token, so it has
+ * at least one token, and it never answers DG_TURN_STEP. */
 #ifndef DG_DAEMON_JOB_H
 #define DG_DAEMON_JOB_H
 
@@ -30,7 +33,8 @@ struct dg_job;
 struct dg_job_ops {
     /* Starts the block that follows `tokens`, or starts it over, and sets `width` to at most `room`. */
     void (*begin)(struct dg_job *job, uint32_t room);
-    /* Describes the next step, of `width` rows. The start, the pages and the slot are set by the caller. */
+    /* Describes the next step, of `width` rows. The start, the pages and the slot are set by the caller. At
+     * width 0 so are the mode and the tokens, and the job asks for the one output. */
     void (*fill)(struct dg_job *job, struct dg_segment *segment);
     enum dg_turn (*absorb)(struct dg_job *job);
     /* Sends what the last step left to tell, perhaps while the next one runs. May be NULL. */
@@ -56,7 +60,7 @@ struct dg_job {
     struct dg_tokens tokens;
     uint32_t opening; /* how many of them, at the end, begin the reply and are no part of the prompt */
     uint32_t branch;  /* a position at which other prompts are likely to part from this one, or 0 */
-    uint32_t width;   /* rows of the next step */
+    uint32_t width;   /* rows of the next step's canvas */
     uint32_t assumed_context; /* what the prompt was cut to fit, or 0 */
 
     atomic_bool cancelled;
@@ -94,8 +98,14 @@ void dg_job_return(struct dg_job *job);
 /* The `usage` and `timing` fields of a result. */
 void dg_job_pack_accounts(const struct dg_job *job, uint32_t blocks, struct dg_buffer *out);
 
-/* Refuses a job whose prompt and first canvas exceed `context`. */
+/* Refuses a job whose prompt and first canvas, or first token, exceed `context`. */
 int dg_job_check_context(const struct dg_job *job, uint32_t context, struct dg_fault *fault);
+
+/* Whether the segment is a step alone, with no text to encode besides. */
+static inline bool dg_segment_is_step(const struct dg_segment *segment)
+{
+    return segment->outputs == segment->count;
+}
 
 static inline struct dg_job *dg_job_of(struct dg_link *link)
 {

@@ -10,10 +10,7 @@
      DG_TAKES(PRESERVE_THINKING) | DG_TAKES(SCHEMA) | DG_TAKES(SCHEMA_PROMPT))
 #define RAW_OPTIONS (DG_TAKES(PROMPT) | DG_TAKES(SPECIAL) | DG_TAKES(TOKENS))
 #define LIMIT_OPTIONS (DG_TAKES(MAX_TOKENS) | DG_TAKES(STOP) | DG_TAKES(IGNORE_END))
-#define SAMPLER_OPTIONS                                                                           \
-    (DG_TAKES(SEED) | DG_TAKES(WIDTH) | DG_TAKES(STEPS) | DG_TAKES(MIN_STEPS) | DG_TAKES(T_MAX) | \
-     DG_TAKES(T_MIN) | DG_TAKES(ENTROPY_BOUND) | DG_TAKES(STABILITY) | DG_TAKES(CONFIDENCE) |     \
-     DG_TAKES(TEMPERATURE) | DG_TAKES(TOP_K) | DG_TAKES(TOP_P))
+#define SAMPLER_OPTIONS (DG_TAKES(SEED) | DG_DENOISING_OPTIONS | DG_DECODING_OPTIONS)
 #define DELIVERY_OPTIONS (DG_TAKES(STREAM) | DG_TAKES(DRAFTS) | DG_TAKES(PRIORITY))
 #define GENERATE_OPTIONS \
     (CHAT_OPTIONS | RAW_OPTIONS | DG_TAKES(TEMPLATE) | LIMIT_OPTIONS | SAMPLER_OPTIONS | DELIVERY_OPTIONS)
@@ -26,15 +23,6 @@
 #define READ_OPTIONS                                                                         \
     (DG_TAKES(TOKENS) | DG_TAKES(CANVAS) | DG_TAKES(TOP) | DG_TAKES(IDS) | DG_TAKES(AFTER) | \
      DG_TAKES(PRIORITY))
-
-int dg_method_require_canvas(struct dg_request *request)
-{
-    const struct dg_model *model = request->assets->model;
-    if (model->canvas)
-        return 0;
-    return dg_refuse(&request->fault, DG_CODE_UNSUPPORTED, "%s needs a diffusion model, and this one is %s",
-                     request->method->name, model->architecture);
-}
 
 int dg_method_adopt_job(struct dg_request *request, struct dg_job *job, struct dg_tokens *prompt)
 {

@@ -5,6 +5,12 @@
 #include "daemon/generation.h"
 #include "daemon/request.h"
 
+/* The sampler's options for each kind of model. */
+#define DG_DENOISING_OPTIONS                                                                       \
+    (DG_TAKES(WIDTH) | DG_TAKES(STEPS) | DG_TAKES(MIN_STEPS) | DG_TAKES(T_MAX) | DG_TAKES(T_MIN) | \
+     DG_TAKES(ENTROPY_BOUND) | DG_TAKES(STABILITY) | DG_TAKES(CONFIDENCE))
+#define DG_DECODING_OPTIONS (DG_TAKES(TEMPERATURE) | DG_TAKES(TOP_K) | DG_TAKES(TOP_P))
+
 /* status.c */
 int dg_method_hello(struct dg_request *request);
 int dg_method_status(struct dg_request *request);
@@ -25,9 +31,6 @@ int dg_method_read(struct dg_request *request);
 
 /* Refuses a request that lacks the option. */
 int dg_method_require(struct dg_request *request, enum dg_option option);
-
-/* Refuses a model that has no canvas. */
-int dg_method_require_canvas(struct dg_request *request);
 
 /* Makes `job`, which is NULL if memory ran out, the request's, with `prompt` as its tokens. Empties `prompt`.
  */

@@ -79,8 +79,8 @@ static int read_width(struct dg_request *request, uint32_t *width)
 {
     const struct dg_option_value *given = &request->options[DG_OPTION_WIDTH];
     uint32_t widest = request->assets->model->canvas;
-    *width = given->given ? (uint32_t)given->count : MIN(DG_PICK_WIDTH, widest);
-    if (*width && *width <= widest)
+    *width = given->given && widest ? (uint32_t)given->count : MIN(DG_PICK_WIDTH, widest);
+    if (!widest || (*width && *width <= widest))
         return 0;
     return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST, "width must be from 1 to %" PRIu32, widest);
 }
@@ -102,7 +102,7 @@ int dg_method_pick(struct dg_request *request)
                                     .choices = options[DG_OPTION_CHOICES].given};
     if (dg_method_require(request, DG_OPTION_TEXT) || dg_method_require(request, DG_OPTION_QUESTION) ||
         dg_method_require(request, DG_OPTION_CHOICES) || read_choices(request, choices, &task.choice_count) ||
-        dg_method_require_canvas(request) || read_width(request, &params.width))
+        read_width(request, &params.width))
         return -1;
 
     struct dg_prompt prompt = {0};

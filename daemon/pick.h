@@ -11,7 +11,7 @@ enum { DG_PICK_WIDTH = 16 };
 
 struct dg_pick_params {
     uint32_t choice_count; /* 1 .. DG_MAX_CHOICES */
-    uint32_t width;
+    uint32_t width;        /* 0 for a left-to-right model, whose row is the next token's */
     uint64_t seed;
     const msgpack_object *choices; /* the list that the result quotes from; it outlives the job */
 };

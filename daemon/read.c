@@ -43,6 +43,20 @@ static int add_earlier_step(struct dg_request *request, struct read_input *input
     return add_step(request, input, dg_map_get(step, "canvas"), name, temperature);
 }
 
+/* All that a left-to-right model can read is the next token. */
+static int read_next(struct dg_request *request, struct read_input *input)
+{
+    if (request->options[DG_OPTION_CANVAS].given || request->options[DG_OPTION_AFTER].given)
+        return dg_refuse(&request->fault, DG_CODE_UNSUPPORTED,
+                         "canvas and after need a diffusion model, and this one is %s; leave them out to "
+                         "read the next token",
+                         request->assets->model->architecture);
+    if (!input->prompt.count)
+        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST, "tokens must hold at least one token");
+    input->temperatures[input->steps++] = 1;
+    return 0;
+}
+
 static int read_steps(struct dg_request *request, struct read_input *input)
 {
     const msgpack_object *canvas = request->options[DG_OPTION_CANVAS].given;
@@ -94,11 +108,10 @@ static int make_job(struct dg_request *request, struct read_input *input)
 int dg_method_read(struct dg_request *request)
 {
     struct read_input input = {0};
-    bool failed = dg_method_require_canvas(request) ||
-                  dg_option_tokens(request->options[DG_OPTION_TOKENS].given, "tokens",
+    bool failed = dg_option_tokens(request->options[DG_OPTION_TOKENS].given, "tokens",
                                    request->assets->model->vocabulary, &input.prompt, &request->fault) ||
-                  read_steps(request, &input) || read_chosen(request, &input.chosen) ||
-                  make_job(request, &input);
+                  (request->assets->model->canvas ? read_steps : read_next)(request, &input) ||
+                  read_chosen(request, &input.chosen) || make_job(request, &input);
     dg_tokens_free(&input.prompt);
     dg_tokens_free(&input.canvases);
     dg_tokens_free(&input.chosen);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "model/value.h"
 #include "proto/pack.h"
@@ -22,6 +23,11 @@ static struct reading *reading_of(const struct dg_job *job)
     return DG_CONTAINER(job, struct reading, job);
 }
 
+static uint32_t row_count(const struct reading *reading)
+{
+    return MAX(reading->params.width, 1);
+}
+
 static void begin(struct dg_job *job, uint32_t room)
 {
     (void)room;
@@ -32,9 +38,12 @@ static void fill(struct dg_job *job, struct dg_segment *segment)
 {
     const struct reading *reading = reading_of(job);
     const struct dg_reading_params *params = &reading->params;
-    segment->mode = DG_DENOISE;
-    segment->count = segment->outputs = params->width;
-    segment->tokens = params->canvases + (size_t)reading->step * params->width;
+    if (params->width) {
+        segment->mode = DG_DENOISE;
+        segment->count = params->width;
+        segment->tokens = params->canvases + (size_t)reading->step * params->width;
+    }
+    segment->outputs = row_count(reading);
     segment->conditioned = reading->step > 0;
     segment->temperature = params->temperatures[reading->step];
     segment->uniforms = reading->uniforms;
@@ -51,7 +60,7 @@ static void fill(struct dg_job *job, struct dg_segment *segment)
 static enum dg_turn absorb(struct dg_job *job)
 {
     struct reading *reading = reading_of(job);
-    for (uint32_t row = 0; row < reading->params.width; row++) {
+    for (uint32_t row = 0; row < row_count(reading); row++) {
         if (isnan(reading->rows[row].entropy)) {
             dg_fault_set(&job->fault, DG_CODE_INTERNAL, "the model gave a logit that is not a number");
             return DG_TURN_FINISH;
@@ -89,7 +98,7 @@ static void pack_row(const struct reading *reading, uint32_t row, struct dg_buff
 static void pack_result(const struct dg_job *job, struct dg_buffer *out)
 {
     const struct reading *reading = reading_of(job);
-    uint32_t rows = complete(reading) ? reading->params.width : 0;
+    uint32_t rows = complete(reading) ? row_count(reading) : 0;
     if (reading->params.pack) {
         reading->params.pack(reading->params.pack_user, job, rows ? reading->candidates : NULL,
                              reading->params.candidate_count, out);
@@ -129,16 +138,17 @@ struct dg_job *dg_reading_create(const struct dg_assets *assets, const struct dg
     };
     struct dg_arena *arena = &reading->arena;
     struct dg_reading_params *own = &reading->params;
-    size_t width = params->width;
-    own->canvases = copy(arena, params->canvases, params->steps * width, sizeof *params->canvases);
+    size_t width = row_count(reading);
+    if (params->width)
+        own->canvases = copy(arena, params->canvases, params->steps * width, sizeof *params->canvases);
     own->temperatures = copy(arena, params->temperatures, params->steps, sizeof *params->temperatures);
     if (params->chosen)
         own->chosen = copy(arena, params->chosen, params->candidate_count, sizeof *params->chosen);
     reading->uniforms = dg_arena_alloc(arena, width, sizeof *reading->uniforms);
     reading->rows = dg_arena_alloc(arena, width, sizeof *reading->rows);
     reading->candidates = dg_arena_alloc(arena, width * params->candidate_count, sizeof *reading->candidates);
-    if (own->canvases && own->temperatures && (own->chosen || !params->chosen) && reading->uniforms &&
-        reading->rows && reading->candidates)
+    if ((own->canvases || !params->width) && own->temperatures && (own->chosen || !params->chosen) &&
+        reading->uniforms && reading->rows && reading->candidates)
         return &reading->job;
     free_reading(&reading->job);
     return NULL;

@@ -9,7 +9,8 @@
 typedef void dg_reading_pack_fn(const void *user, const struct dg_job *job,
                                 const struct dg_candidate *candidates, uint32_t count, struct dg_buffer *out);
 
-/* Copied. Each step conditions the next, and the last is the one that is read. */
+/* Copied. Each step conditions the next, and the last is the one that is read. With width 0 there is one
+ * step and no canvas, and the one row is for the token after the prompt. */
 struct dg_reading_params {
     uint32_t width, steps;
     const int32_t *canvases;   /* [steps][width] */

@@ -9,6 +9,7 @@ enum {
     STARVING_BATCHES = 64,    /* a queue that has stood still so long goes first */
     DESPERATE_BATCHES = 1024, /* and after so long it bars the way until there is room for it */
     TIME_SLICE_STEPS = 256,   /* what a job may run before a starving one takes its seat */
+    TIME_SLICE_TOKENS = 2048, /* the same for a job that goes left to right, whose steps are far shorter */
     INTERACTIVE_MEMORY_MS = 30000,
 };
 
@@ -202,6 +203,7 @@ static void leave_tail(struct dg_scheduler *scheduler, struct dg_seat *seat)
         dg_seat_finish(scheduler, seat);
         return;
     }
+    seat->sequence.encodes_last = false;
     dg_cache_extend(scheduler->cache, &seat->sequence, job->tokens.ids, (uint32_t)job->tokens.count);
     if (seat->sequence.position == seat->sequence.length) {
         dg_seat_finish(scheduler, seat);
@@ -221,8 +223,10 @@ void dg_seat_take_turn(struct dg_scheduler *scheduler, struct dg_seat *seat, enu
     if (turn == DG_TURN_FINISH || job->fault.code) {
         leave_tail(scheduler, seat);
     } else if (turn == DG_TURN_COMMIT) {
-        seat->sheltered = false;
-        scheduler->seating_due = true;
+        if (job->width || seat->steps % DG_PAGE_TOKENS == 0) { /* left to right, a page counts as a block */
+            seat->sheltered = false;
+            scheduler->seating_due = true;
+        }
         if (fits(scheduler, &seat->sequence, job))
             open_block(scheduler, seat);
         else
@@ -280,7 +284,7 @@ static bool may_displace(const struct dg_scheduler *scheduler, const struct dg_j
     if (job->priority < seat->job->priority)
         return true;
     return hunger(scheduler, job) >= STARVING_BATCHES && seat->between_blocks &&
-           seat->steps >= TIME_SLICE_STEPS;
+           seat->steps >= (seat->job->width ? TIME_SLICE_STEPS : TIME_SLICE_TOKENS);
 }
 
 /* The greater, the less is lost by emptying the seat. */
@@ -331,6 +335,7 @@ static bool try_to_seat(struct dg_scheduler *scheduler, struct dg_job *job)
     seat->turn = 2 * scheduler->batches; /* ahead of those in the last batch, behind those left out of it */
     seat->sheltered = hunger(scheduler, job) >= STARVING_BATCHES;
     seat->sequence.user = job->user;
+    seat->sequence.encodes_last = !job->width;
     seat->sequence.points[DG_POINT_HINT] = job->branch;
     seat->sequence.points[DG_POINT_PROMPT] = job->prompt_tokens;
     scheduler->last_seated[job->priority] = scheduler->batches;

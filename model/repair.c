@@ -197,7 +197,7 @@ static bool is_closer(const struct dg_tokenizer *tokenizer, int32_t token)
            (text.length && (text.bytes[0] == '}' || text.bytes[0] == ']'));
 }
 
-enum outcome { GOES_ON, STOPS_SHORT, WHOLE, MUST_CLOSE, WRONG };
+enum outcome { GOES_ON, FULL, STOPS_SHORT, WHOLE, MUST_CLOSE, WRONG };
 
 /* Adds something in place of a wrong token, keeping as much as it can of what the model meant. One that
  * wanted to close is led towards the end. */
@@ -227,25 +227,27 @@ static enum outcome replace(struct repair *repair, int32_t wrong, const struct d
     return STOPS_SHORT;
 }
 
+/* Adds the model's token, or if that is wrong, something in its place. Without candidates it only checks. */
+static enum outcome read_token(struct repair *repair, int32_t token, const struct dg_candidate *candidates)
+{
+    if (repair->passage->tokens.count >= repair->guide.room)
+        return try_token(repair, &repair->at, token) == DG_VERDICT_ENDS ? WHOLE : FULL;
+    enum outcome outcome = GOES_ON;
+    enum dg_verdict verdict = offer(repair, token);
+    if (verdict == DG_VERDICT_WRONG)
+        outcome = candidates ? replace(repair, token, candidates) : WRONG;
+    return verdict == DG_VERDICT_ENDS || dg_cursor_is_over(&repair->at, &repair->grammar) ? WHOLE : outcome;
+}
+
 /* Makes the passage from the best tokens of the last step. */
 static enum outcome read_rows(struct repair *repair, const struct dg_sampler *sampler)
 {
     enum outcome outcome = GOES_ON;
     repair->written = 0;
     rewind_to(repair, 0);
-    for (uint32_t i = 0; i < sampler->width && outcome == GOES_ON && repair->written < MOST_WRITTEN_BYTES;
-         i++) {
-        int32_t token = sampler->rows[i].best;
-        if (repair->passage->tokens.count >= repair->guide.room)
-            return try_token(repair, &repair->at, token) == DG_VERDICT_ENDS ? WHOLE : GOES_ON;
-        enum dg_verdict verdict = offer(repair, token);
-        if (verdict == DG_VERDICT_WRONG)
-            outcome = repair->constraining
-                          ? replace(repair, token, &repair->candidates[(size_t)i * repair->candidate_count])
-                          : WRONG;
-        if (verdict == DG_VERDICT_ENDS || dg_cursor_is_over(&repair->at, &repair->grammar))
-            outcome = WHOLE;
-    }
+    for (size_t i = 0; i < sampler->width && outcome == GOES_ON && repair->written < MOST_WRITTEN_BYTES; i++)
+        outcome = read_token(repair, sampler->rows[i].best,
+                             repair->constraining ? &repair->candidates[i * repair->candidate_count] : NULL);
     return outcome;
 }
 
@@ -310,6 +312,18 @@ static bool has_failed(const struct repair *repair)
            repair->trial.match.failed || repair->probe.match.failed;
 }
 
+/* Lets go of the passage, and moves on past it if it is `done` and the reply goes on. */
+static int leave_passage(struct repair *repair, bool done, struct dg_error *error)
+{
+    if (done && repair->passage->finish == DG_REPLY_OPEN) {
+        repair->guide.needed = repair->ending.count;
+        dg_cursor_copy(&repair->start, &repair->at);
+        repair->start.match.work = 0;
+    }
+    repair->passage = NULL;
+    return has_failed(repair) ? dg_fail(error, DG_NO_MEMORY, "out of memory while checking the reply") : 0;
+}
+
 static enum dg_guide_result advance(struct dg_guide *guide, struct dg_sampler *sampler,
                                     struct dg_passage *passage, struct dg_error *error)
 {
@@ -317,14 +331,19 @@ static enum dg_guide_result advance(struct dg_guide *guide, struct dg_sampler *s
     repair->passage = passage;
     enum dg_guide_result result =
         (repair->constraining ? step_constrained : step_freely)(repair, sampler, error);
-    repair->passage = NULL;
-    if (result == DG_GUIDE_PASSAGE && passage->finish == DG_REPLY_OPEN) {
-        guide->needed = repair->ending.count;
-        dg_cursor_copy(&repair->start, &repair->at);
-        repair->start.match.work = 0;
-    }
-    return has_failed(repair) ? dg_fail(error, DG_NO_MEMORY, "out of memory while checking the reply")
-                              : result;
+    return leave_passage(repair, result == DG_GUIDE_PASSAGE, error) ? DG_GUIDE_FAILED : result;
+}
+
+/* A draw that is wrong may be mere bad luck, so it is the best token that shows what the model meant. */
+static int follow(struct dg_guide *guide, const struct dg_decoder *decoder, struct dg_passage *passage,
+                  struct dg_error *error)
+{
+    struct repair *repair = (struct repair *)guide;
+    repair->passage = passage;
+    rewind_to(repair, 0);
+    bool wrong = try_token(repair, &repair->at, decoder->token) == DG_VERDICT_WRONG;
+    judge(repair, read_token(repair, wrong ? decoder->row.best : decoder->token, decoder->candidates));
+    return leave_passage(repair, true, error);
 }
 
 static void begin(struct dg_guide *guide, struct dg_sampler *sampler)
@@ -356,11 +375,11 @@ static void free_repair(struct dg_guide *guide)
 struct dg_guide *dg_repair_create(const struct dg_grammar *grammar, struct dg_arena *arena, uint32_t canvas,
                                   struct dg_error *error)
 {
-    static const struct dg_guide_ops OPS = {begin, prepare, advance, free_repair};
+    static const struct dg_guide_ops OPS = {begin, prepare, advance, follow, free_repair};
     struct repair *repair = malloc(sizeof *repair);
     if (repair) {
         *repair = (struct repair){
-            .guide = {.ops = &OPS, .may_be_empty = grammar->free_text, .room = SIZE_MAX},
+            .guide = {.ops = &OPS, .may_be_empty = grammar->free_text, .ranks = true, .room = SIZE_MAX},
             .grammar = *grammar,
             .arena = *arena,
             .candidate_count = MIN(DG_MAX_TOP, dg_tokenizer_size(grammar->tokenizer)),

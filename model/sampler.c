@@ -15,9 +15,10 @@ struct dg_ranked_row {
     uint32_t position;
 };
 
-static int read_count(uint32_t *value, const struct dg_gguf *file, const char *key, struct dg_error *error)
+static int read_count(uint32_t *value, const struct dg_gguf *file, const char *key, uint32_t most,
+                      struct dg_error *error)
 {
-    return dg_gguf_has(file, key) ? dg_gguf_u32(value, file, key, 0, DG_MAX_STEPS, error) : 0;
+    return dg_gguf_has(file, key) ? dg_gguf_u32(value, file, key, 0, most, error) : 0;
 }
 
 static int read_real(float *value, const struct dg_gguf *file, const char *key, struct dg_error *error)
@@ -25,9 +26,26 @@ static int read_real(float *value, const struct dg_gguf *file, const char *key, 
     return dg_gguf_has(file, key) ? dg_gguf_float(value, file, key, error) : 0;
 }
 
+static int read_left_to_right(struct dg_sampler_params *params, const struct dg_gguf *file,
+                              struct dg_error *error)
+{
+    *params = (struct dg_sampler_params){.temperature = 1, .top_k = 64, .top_p = 0.95F};
+    if (read_real(&params->temperature, file, "general.sampling.temp", error) ||
+        read_count(&params->top_k, file, "general.sampling.top_k", UINT32_MAX, error) ||
+        read_real(&params->top_p, file, "general.sampling.top_p", error))
+        return -1;
+    struct dg_error reason;
+    if (dg_sampler_check(params, 0, &reason))
+        return dg_fail(error, DG_INVALID, "the file's general.sampling.* keys are unusable: %s",
+                       reason.message);
+    return 0;
+}
+
 int dg_sampler_defaults(struct dg_sampler_params *params, const struct dg_model *model,
                         struct dg_error *error)
 {
+    if (!model->canvas)
+        return read_left_to_right(params, model->file, error);
     *params = (struct dg_sampler_params){
         .width = model->canvas,
         .steps = 48,
@@ -38,15 +56,15 @@ int dg_sampler_defaults(struct dg_sampler_params *params, const struct dg_model 
         .confidence = 0.005F,
     };
     const struct dg_gguf *file = model->file;
-    if (read_count(&params->steps, file, "diffusion.eb_max_steps", error) ||
-        read_count(&params->stability, file, "diffusion.eb_stability_threshold", error) ||
+    if (read_count(&params->steps, file, "diffusion.eb_max_steps", DG_MAX_STEPS, error) ||
+        read_count(&params->stability, file, "diffusion.eb_stability_threshold", DG_MAX_STEPS, error) ||
         read_real(&params->t_max, file, "diffusion.eb_t_max", error) ||
         read_real(&params->t_min, file, "diffusion.eb_t_min", error) ||
         read_real(&params->entropy_bound, file, "diffusion.eb_entropy_bound", error) ||
         read_real(&params->confidence, file, "diffusion.eb_confidence_threshold", error))
         return -1;
     struct dg_error reason;
-    if (model->canvas && dg_sampler_check(params, model->canvas, &reason))
+    if (dg_sampler_check(params, model->canvas, &reason))
         return dg_fail(error, DG_INVALID, "the file's diffusion.eb_* keys are unusable: %s", reason.message);
     return 0;
 }
@@ -67,6 +85,10 @@ static int check_real(const char *name, float value, float low, float high, stru
 
 int dg_sampler_check(const struct dg_sampler_params *params, uint32_t canvas, struct dg_error *error)
 {
+    if (!canvas)
+        return check_real("temperature", params->temperature, 0, highest_t_max, error)
+                   ? -1
+                   : check_real("top_p", params->top_p, 0, 1, error);
     if (check_count("width", params->width, 1, canvas, error) ||
         check_count("steps", params->steps, 1, DG_MAX_STEPS, error) ||
         check_count("min_steps", params->min_steps, 0, params->steps, error) ||

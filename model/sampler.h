@@ -27,12 +27,16 @@ struct dg_sampler_params {
     float t_max, t_min;  /* the temperature falls from the first towards the second */
     float entropy_bound; /* the entropy that one step may accept, in nats */
     float confidence;    /* the mean entropy under which a stable block stops */
+
+    /* These alone, and the seed, are for a left-to-right model: see model/decoder.h. */
+    float temperature, top_p;
+    uint32_t top_k;
 };
 
 /* The file's values where it has them, else the model's published ones. The seed is 0. */
 int dg_sampler_defaults(struct dg_sampler_params *params, const struct dg_model *model,
                         struct dg_error *error);
-/* DG_INVALID names the option and its limits. `canvas` is the model's C. */
+/* DG_INVALID names the option and its limits. `canvas` is the model's C, which says which options count. */
 int dg_sampler_check(const struct dg_sampler_params *params, uint32_t canvas, struct dg_error *error);
 
 /* Where random numbers come from. `noise` at step 0 is a block's first canvas, and at step n + 1 what

@@ -25,6 +25,7 @@ struct template
 
     size_t next, filled;   /* the first unfinished piece, and the tokens that earlier blocks put in it */
     bool squeezed;         /* a gap ran into the limit on tokens */
+    bool holding;          /* left to right: the last token began the next fixed text, and is not yet shown */
     struct dg_tokens pins; /* for each position of the open block: its token, or DG_NO_TOKEN */
 };
 
@@ -153,6 +154,66 @@ static enum dg_guide_result advance(struct dg_guide *guide, struct dg_sampler *s
     return DG_GUIDE_PASSAGE;
 }
 
+/* Left to right the model cannot see the text after a gap. The gap ends where it writes that text anyway. */
+
+static void add_both(struct dg_passage *passage, const int32_t *tokens, size_t count)
+{
+    dg_tokens_add(&passage->tokens, tokens, count);
+    dg_tokens_add(&passage->shown, tokens, count);
+}
+
+/* Returns whether the next piece, a gap, goes on after this token. */
+static bool extend_gap(struct template *template, int32_t token, struct dg_passage *passage)
+{
+    const struct dg_tokenizer *tokenizer = template->tokenizer;
+    const struct piece *gap = &template->pieces[template->next], *after = gap + 1;
+    struct dg_string following = dg_text_view(&after->text);
+    if (dg_token_is_control(tokenizer, token) ||
+        (template->holding && echoes(tokenizer, (int32_t[]){after->tokens.ids[0], token}, 2, following)))
+        return false;
+    dg_tokens_add(&passage->shown, after->tokens.ids, template->holding);
+    template->holding = false;
+    if (echoes(tokenizer, &token, 1, following))
+        return false;
+    size_t spare = template->guide.room - template->guide.needed;
+    if (!spare) {
+        template->squeezed = true;
+        return false;
+    }
+    bool goes_on = ++template->filled < gap->most;
+    bool begins_following = following.length && token == after->tokens.ids[0];
+    if (goes_on && spare == 1)
+        template->squeezed = true;
+    template->holding = begins_following;
+    dg_tokens_add(&passage->tokens, &token, 1);
+    dg_tokens_add(&passage->shown, &token, !template->holding);
+    return goes_on && spare > 1;
+}
+
+static int follow(struct dg_guide *guide, const struct dg_decoder *decoder, struct dg_passage *passage,
+                  struct dg_error *error)
+{
+    (void)error;
+    struct template *template = (struct template *)guide;
+    /* A gap that follows an empty one gets the same token. */
+    while (template->next < template->count) {
+        const struct piece *piece = &template->pieces[template->next];
+        if (!piece->most) {
+            size_t held = template->holding;
+            dg_tokens_add(&passage->shown, piece->tokens.ids, held);
+            add_both(passage, piece->tokens.ids + held, piece->tokens.count - held);
+            guide->needed -= piece->tokens.count;
+            template->holding = false;
+        } else if (passage->tokens.count || extend_gap(template, decoder->token, passage)) {
+            return 0;
+        }
+        template->next++;
+        template->filled = 0;
+    }
+    passage->finish = template->squeezed ? DG_REPLY_LENGTH : DG_REPLY_STOP;
+    return 0;
+}
+
 static void free_template(struct dg_guide *guide)
 {
     struct template *template = (struct template *)guide;
@@ -224,7 +285,7 @@ static int read_pieces(struct template *template, const struct dg_value *list, s
 struct dg_guide *dg_template_create(const struct dg_tokenizer *tokenizer, const struct dg_value *pieces,
                                     bool raw, struct dg_error *error)
 {
-    static const struct dg_guide_ops OPS = {begin, prepare, advance, free_template};
+    static const struct dg_guide_ops OPS = {begin, prepare, advance, follow, free_template};
     if (pieces->count > DG_MAX_TEMPLATE_PIECES) {
         dg_error_set(error, DG_INVALID, "template has %zu pieces; the limit is %d", pieces->count,
                      DG_MAX_TEMPLATE_PIECES);

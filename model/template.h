@@ -1,4 +1,5 @@
-/* The guide for a template: fixed text, pinned on the canvas, and gaps that the model fills. */
+/* The guide for a template: fixed text, pinned on the canvas if there is one, and gaps that the model fills.
+ */
 #ifndef DG_MODEL_TEMPLATE_H
 #define DG_MODEL_TEMPLATE_H
 

@@ -297,7 +297,7 @@ START_TEST(every_row_of_the_benchmark_runs)
     ck_assert_ptr_null(json_object_get(figures, "longest_s"));
     json_object_update(figures, longest);
     for (const struct dg_bench_row *row = DG_BENCH_ROWS; row->name; row++)
-        for (int i = 0; i < DG_RIG_FIGURES && row->figures[i].key; i++)
+        for (int i = 0; i < DG_RIG_FIGURES && row->figures[i].key && !row->left_to_right; i++)
             ck_assert_msg(json_is_number(json_object_get(figures, row->figures[i].key)), "%s",
                           row->figures[i].key);
     ck_assert_double_ge(json_number_value(json_object_get(figures, "agent_cached_percent")), 95);

@@ -49,6 +49,8 @@ static void run_segment(struct ledger *ledger, const struct dg_segment *segment)
             *entry_at(ledger->global, segment->global_pages, segment->start + i) = entry;
             *entry_at(ledger->sliding, segment->sliding_pages, segment->start + i) = entry;
         }
+        if (segment->outputs)
+            segment->rows[0] = (struct dg_row){.best = (int32_t)(digest >> 33)};
         return;
     }
     digest = ledger_digest(segment->conditioned ? ledger->slots[segment->slot] : digest, segment->tokens,

@@ -24,7 +24,7 @@ struct ledger {
 struct ledger *ledger_open(void);
 
 /* Folds tokens into a digest. A step's is that of the text before it, from 0, or if it is conditioned that of
- * the step before; with its canvas folded in. */
+ * the step before; with its canvas, if it has one, folded in. */
 uint64_t ledger_digest(uint64_t digest, const int32_t *tokens, size_t count);
 
 #endif

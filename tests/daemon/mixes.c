@@ -9,6 +9,7 @@
 #include "tests/support/rig.h"
 
 enum { LEDGER_RUNS = 300, LEDGER_PROBES = 60, MODEL_PROBES = 24, MODEL_CONTEXT = 256 };
+enum { DIFFUSION, LEFT_TO_RIGHT, KINDS };
 
 static uint32_t below(struct stage *stage, uint32_t bound)
 {
@@ -19,10 +20,10 @@ static uint32_t below(struct stage *stage, uint32_t bound)
 static struct probe *random_probe(struct stage *stage, struct probe **earlier, size_t count, uint32_t context)
 {
     /* Logits are judged by their median row, which takes a fair number of rows. */
-    uint32_t canvas = stage->model->canvas,
-             width = canvas - below(stage, stage->on_ledger ? canvas : canvas / 2);
-    uint32_t blocks = 1 + below(stage, 3);
-    uint32_t most = context - blocks * width, length = 1 + below(stage, most), kept = 0;
+    uint32_t canvas = stage->model->canvas;
+    uint32_t width = canvas ? canvas - below(stage, stage->on_ledger ? canvas : canvas / 2) : 0;
+    uint32_t blocks = 1 + below(stage, canvas ? 3 : 70);
+    uint32_t most = context - blocks * MAX(width, 1), length = 1 + below(stage, most), kept = 0;
     const struct probe *parent =
         count && below(stage, 5) ? earlier[count - 1 - below(stage, MIN(count, 4))] : NULL;
     if (parent) {
@@ -39,7 +40,7 @@ static struct probe *random_probe(struct stage *stage, struct probe **earlier, s
     probe->job.client = below(stage, 4);
     probe->job.branch = below(stage, length);
     probe->blocks = blocks;
-    probe->steps = 1 + below(stage, 3);
+    probe->steps = canvas ? 1 + below(stage, 3) : 1;
     probe->variant = below(stage, 2);
     return probe;
 }
@@ -48,7 +49,8 @@ static void run_mix(struct stage *stage, struct probe **probes, size_t count, ui
 {
     for (size_t i = 0; i < count; i++) {
         probes[i] = stage_add(random_probe(stage, probes, i, context));
-        for (uint32_t batches = below(stage, 3) * below(stage, 6); batches; batches--)
+        for (uint32_t batches = below(stage, 3) * below(stage, stage->model->canvas ? 6 : 40); batches;
+             batches--)
             stage_step(stage);
         if (!below(stage, 6))
             stage_cancel(probes[i - below(stage, MIN(i + 1, 3))]);
@@ -71,11 +73,13 @@ static int fail_now_and_then(const struct dg_batch *batch, struct dg_error *erro
 START_TEST(every_step_sees_exactly_its_own_text)
 {
     uint64_t seed = 7, evictions = 0, preemptions = 0, cached = 0;
-    for (int run = 0; run < LEDGER_RUNS; run++) {
+    const int runs = _i == LEFT_TO_RIGHT ? LEDGER_RUNS / 3 : LEDGER_RUNS;
+    for (int run = 0; run < runs; run++) {
         struct dg_model model = *stage_real_shape();
         model.window = 1 + test_random(&seed) % 130;
-        model.canvas = 1 + test_random(&seed) % 70;
-        struct dg_capacity capacity = {.output_rows = model.canvas * (1 + run % 3), .slots = 1 + run % 5};
+        model.canvas = _i == LEFT_TO_RIGHT ? 0 : 1 + test_random(&seed) % 70;
+        struct dg_capacity capacity = {.output_rows = MAX(model.canvas, 1) * (1 + run % 3),
+                                       .slots = 1 + run % 5};
         capacity.batch_rows = model.canvas + DG_PAGE_TOKENS + test_random(&seed) % 200;
         capacity.context = 220 + test_random(&seed) % 500;
         capacity.global_pages = dg_pages_for(capacity.context) + run % 4 * 9;
@@ -102,6 +106,8 @@ static const float *uncached_logits(struct test_rig *rig, const struct probe *pr
     const float *logits = NULL;
     test_rig_reset(rig);
     struct test_sequence sequence = test_sequence(rig);
+    if (!width)
+        return test_encode(&sequence, probe->text, start - 1, 1);
     test_encode(&sequence, probe->text, start, 0);
     for (uint32_t step = 0; step < probe->steps; step++) {
         probe_canvas(probe, start, step, probe->canvas);
@@ -119,6 +125,8 @@ START_TEST(logits_agree_with_uncached_runs)
     struct test_arena arena = {0};
     struct test_recipe recipe = test_recipe();
     recipe.window = 40;
+    if (variant_of(_i) == LEFT_TO_RIGHT)
+        recipe.canvas = 0;
     /* Rounding can tip a close choice of experts, which conditioning then spreads over the whole canvas. */
     if (!subject->exact)
         recipe.experts_used = recipe.expert_count;
@@ -139,7 +147,7 @@ START_TEST(logits_agree_with_uncached_runs)
         if (probes[i]->block < probes[i]->blocks)
             continue;
         struct test_distance distance = test_distance(probes[i]->logits, uncached_logits(&rig, probes[i]),
-                                                      probes[i]->job.width, model->vocabulary);
+                                                      probe_rows(probes[i]), model->vocabulary);
         worst = fmax(worst, subject->exact ? distance.whole : distance.median);
     }
     judge(subject, "cached and batched against fresh", subject->exact ? "rel_rms" : "median row", worst,
@@ -152,6 +160,6 @@ END_TEST
 
 TEST_SUITE(mixes)
 {
-    tcase_add_test(tests, every_step_sees_exactly_its_own_text);
-    add_for_subjects(tests, logits_agree_with_uncached_runs, REFERENCE, 1);
+    tcase_add_loop_test(tests, every_step_sees_exactly_its_own_text, 0, KINDS);
+    add_for_subjects(tests, logits_agree_with_uncached_runs, REFERENCE, KINDS);
 }

@@ -173,8 +173,36 @@ START_TEST(replies_that_outgrow_the_pool_wait_and_finish)
 }
 END_TEST
 
+START_TEST(left_to_right_replies_share_every_batch_even_beside_a_long_prompt)
+{
+    enum { REPLIES = 5, TOKENS = 70 };
+    struct dg_model model = *stage_real_shape();
+    model.canvas = 0;
+    struct stage own;
+    stage_open(&own, NULL, &model,
+               (struct dg_capacity){
+                   .batch_rows = 128, .output_rows = 64, .context = 16384, .slots = 8, .global_pages = 600},
+               0);
+    struct probe *reader = stage_add(stage_probe(&own, stage_text(&own, NULL, 0, 12000), 12000)),
+                 *replies[REPLIES];
+    for (int i = 0; i < REPLIES; i++) {
+        replies[i] = stage_probe(&own, stage_text(&own, NULL, 0, 10), 10);
+        replies[i]->blocks = TOKENS;
+        stage_add(replies[i]);
+    }
+    stage_drain(&own);
+    for (int i = 0; i < REPLIES; i++) {
+        ck_assert_uint_eq(replies[i]->last_batch - replies[i]->first_step_batch, TOKENS - 1);
+        ck_assert_uint_lt(replies[i]->last_batch, reader->first_step_batch);
+    }
+    ck_assert_uint_eq(own.encoded_rows, 12000 + REPLIES * (10 + TOKENS - 1));
+    stage_close(&own);
+}
+END_TEST
+
 TEST_SUITE(scheduler)
 {
+    tcase_add_test(tests, left_to_right_replies_share_every_batch_even_beside_a_long_prompt);
     tcase_add_test(tests, prompts_and_commits_ride_with_the_next_step);
     tcase_add_test(tests, four_canvases_share_their_batches);
     tcase_add_loop_test(tests, interactive_goes_into_the_next_batch, 0, 3);

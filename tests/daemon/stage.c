@@ -26,16 +26,21 @@ static struct probe *probe_of(struct dg_job *job)
     return DG_CONTAINER(job, struct probe, job);
 }
 
+uint32_t probe_rows(const struct probe *probe)
+{
+    return probe->job.width ? probe->job.width : 1;
+}
+
 void probe_canvas(const struct probe *probe, uint32_t position, uint32_t step, int32_t *canvas)
 {
-    for (uint32_t i = 0; i < probe->job.width; i++)
+    for (uint32_t i = 0; i < probe_rows(probe); i++)
         canvas[i] = dg_random_token(probe->variant, 0, step, position + i, probe->stage->model->vocabulary);
 }
 
 static void begin(struct dg_job *job, uint32_t room)
 {
     struct probe *probe = probe_of(job);
-    ck_assert_uint_ge(room, job->width);
+    ck_assert_uint_ge(room, probe_rows(probe));
     probe->step = 0;
     probe->digest = ledger_digest(0, probe->text, probe->length);
 }
@@ -44,9 +49,12 @@ static void fill(struct dg_job *job, struct dg_segment *segment)
 {
     struct probe *probe = probe_of(job);
     probe_canvas(probe, probe->length, probe->step, probe->canvas);
-    segment->mode = DG_DENOISE;
-    segment->count = segment->outputs = job->width;
-    segment->tokens = probe->canvas;
+    if (job->width) {
+        segment->mode = DG_DENOISE;
+        segment->count = job->width;
+        segment->tokens = probe->canvas;
+    }
+    segment->outputs = probe_rows(probe);
     segment->conditioned = probe->step > 0;
     segment->uniforms = probe->uniforms;
     segment->rows = probe->rows;
@@ -65,8 +73,8 @@ static enum dg_turn absorb(struct dg_job *job)
     if (++probe->step < probe->steps)
         return DG_TURN_STEP;
     probe_canvas(probe, probe->length, probe->steps, probe->text + probe->length);
-    dg_tokens_add(&job->tokens, probe->text + probe->length, job->width);
-    probe->length += job->width;
+    dg_tokens_add(&job->tokens, probe->text + probe->length, probe_rows(probe));
+    probe->length += probe_rows(probe);
     return ++probe->block < probe->blocks ? DG_TURN_COMMIT : DG_TURN_FINISH;
 }
 
@@ -78,7 +86,7 @@ struct probe *stage_probe(struct stage *stage, const int32_t *prompt, uint32_t c
         .job = {.ops = &OPS, .priority = DG_NORMAL, .width = stage->model->canvas, .prompt_tokens = count},
         .stage = stage,
         .blocks = 1,
-        .steps = 2,
+        .steps = stage->model->canvas ? 2 : 1,
         .length = count,
     };
     dg_tokens_add(&probe->job.tokens, prompt, count);
@@ -88,7 +96,7 @@ struct probe *stage_probe(struct stage *stage, const int32_t *prompt, uint32_t c
 struct probe *stage_add(struct probe *probe)
 {
     struct stage *stage = probe->stage;
-    size_t width = probe->job.width;
+    size_t width = probe_rows(probe);
     probe->canvas = test_alloc(&stage->arena, width, sizeof *probe->canvas);
     probe->uniforms = test_alloc(&stage->arena, width, sizeof *probe->uniforms);
     probe->rows = test_alloc(&stage->arena, width, sizeof *probe->rows);

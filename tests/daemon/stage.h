@@ -21,7 +21,7 @@ struct stage {
 
 /* A job that makes `blocks` blocks of `steps` steps. Its canvases and its reply depend only on their place
  * and on `variant`. On the ledger it checks every step's digest; elsewhere it keeps its last step's logits.
- */
+ * With width 0, a block is one token and has one step. */
 struct probe {
     struct dg_job job;
     struct stage *stage;
@@ -61,6 +61,9 @@ struct probe *stage_run(struct probe *probe);
 bool stage_step(struct stage *stage);
 void stage_drain(struct stage *stage);
 void stage_cancel(struct probe *probe);
+
+/* The rows of a step, and the tokens of a block. */
+uint32_t probe_rows(const struct probe *probe);
 
 /* The canvas of a step at `position`; step `steps` gives the block that is committed. */
 void probe_canvas(const struct probe *probe, uint32_t position, uint32_t step, int32_t *canvas);

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import DEMO_MODEL, Daemon
+from harness import DEMO_MODEL, TINY_GEMMA4, Daemon
 from scripted import ScriptedDaemon
 from terminal import Terminal
 
@@ -28,6 +28,13 @@ def daemon():
 def demo_daemon():
     """A shared daemon on the demo model, which gives right answers."""
     with Daemon(model=DEMO_MODEL) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def gemma4_daemon():
+    """A shared daemon on the tiny left-to-right model."""
+    with Daemon(model=TINY_GEMMA4) as shared:
         yield shared
 
 

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from harness import SOURCE, TINY_MODEL
+from harness import TINY_MODEL
 from protocol import RemoteError, user
 
 QUICK = {"steps": 2, "ignore_end": True, "seed": 1}
@@ -92,13 +92,6 @@ def test_generate_encodes_what_render_shows(client):
         assert ("look" in rendered["text"]) == (choice == "auto")
         usage = client.call("generate", max_tokens=1, **chat, **QUICK)["usage"]
         assert usage["prompt_tokens"] == len(rendered["tokens"])
-
-
-def test_a_left_to_right_model_tokenizes_but_does_not_denoise(start_daemon):
-    client = start_daemon(model=SOURCE / "tests/data/tiny-gemma4/tiny-gemma4.gguf").connect()
-    assert client.call("tokenize", text="a")["tokens"]
-    with pytest.raises(RemoteError, match="unsupported"):
-        client.call("read", tokens=[2], canvas=[1])
 
 
 def test_alternating_conversations_stay_cached(client):

@@ -235,6 +235,13 @@ def test_bench_reports_the_rows_that_fit(dgemmad):
     assert "step_ms_width64" not in figures and "prefill_tok_s" not in figures
 
 
+def test_bench_reports_prefill_and_decoding_left_to_right(dgemmad):
+    figures = json.loads(dgemmad("--bench", "--json", "--kernels", "--model", OTHER_MODEL).stdout)
+    assert figures["prefill_tok_s"] > 0 and figures["decode_tok_s"] > 0 and "step_ms" not in figures
+    assert figures["kernels_decode"][0]["calls"] >= 1 and figures["kernels_prefill"][0]["calls"] >= 1
+    assert "no row that suits a gemma4" in dgemmad("--bench", "--rows", "step", "--model", OTHER_MODEL).stderr
+
+
 def test_devices_marks_the_one_that_auto_takes(dgemmad):
     devices = json.loads(dgemmad("--devices", "--json").stdout)
     assert devices[-1]["device"] == "cpu"

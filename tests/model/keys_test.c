@@ -36,9 +36,9 @@ START_TEST(the_template_decides_on_the_empty_thought)
 }
 END_TEST
 
-static int read_defaults(struct dg_sampler_params *params, struct dg_error *error)
+static int read_defaults(struct dg_sampler_params *params, uint32_t canvas, struct dg_error *error)
 {
-    struct dg_model model = keyed_model(64);
+    struct dg_model model = keyed_model(canvas);
     int result = dg_sampler_defaults(params, &model, error);
     dg_gguf_close(model.file);
     return result;
@@ -48,7 +48,7 @@ START_TEST(sampler_keys_replace_the_defaults)
 {
     struct dg_sampler_params p;
     struct dg_error error;
-    ck_assert_int_eq(read_defaults(&p, &error), 0);
+    ck_assert_int_eq(read_defaults(&p, 64, &error), 0);
     ck_assert(p.width == 64 && p.steps == 48 && p.min_steps == 0 && p.stability == 1);
     ck_assert(p.t_max == 0.8F && p.t_min == 0.4F && p.entropy_bound == 0.1F && p.confidence == 0.005F);
 
@@ -58,13 +58,32 @@ START_TEST(sampler_keys_replace_the_defaults)
     draft_f32(&draft, "diffusion.eb_t_min", 1);
     draft_f32(&draft, "diffusion.eb_entropy_bound", 4);
     draft_f32(&draft, "diffusion.eb_confidence_threshold", 5);
-    ck_assert_int_eq(read_defaults(&p, &error), 0);
+    ck_assert_int_eq(read_defaults(&p, 64, &error), 0);
     ck_assert(p.steps == 20 && p.stability == 2);
     ck_assert(p.t_max == 3 && p.t_min == 1 && p.entropy_bound == 4 && p.confidence == 5);
 
     draft_f32(&draft, "diffusion.eb_t_max", -1);
-    ck_assert_int_eq(read_defaults(&p, &error), -1);
+    ck_assert_int_eq(read_defaults(&p, 64, &error), -1);
     ck_assert_says(error, "t_max is -1");
+}
+END_TEST
+
+START_TEST(sampling_keys_replace_the_defaults_left_to_right)
+{
+    struct dg_sampler_params p;
+    struct dg_error error;
+    ck_assert_int_eq(read_defaults(&p, 0, &error), 0);
+    ck_assert(p.temperature == 1 && p.top_k == 64 && p.top_p == 0.95F);
+
+    draft_f32(&draft, "general.sampling.temp", 0.5F);
+    draft_u32(&draft, "general.sampling.top_k", 2000);
+    draft_f32(&draft, "general.sampling.top_p", 0.25F);
+    ck_assert_int_eq(read_defaults(&p, 0, &error), 0);
+    ck_assert(p.temperature == 0.5F && p.top_k == 2000 && p.top_p == 0.25F);
+
+    draft_f32(&draft, "general.sampling.top_p", 2);
+    ck_assert_int_eq(read_defaults(&p, 0, &error), -1);
+    ck_assert_says(error, "top_p is 2");
 }
 END_TEST
 
@@ -108,5 +127,6 @@ TEST_SUITE(keys)
     tcase_add_checked_fixture(tests, start_draft, draft_clean_up);
     tcase_add_test(tests, the_template_decides_on_the_empty_thought);
     tcase_add_test(tests, sampler_keys_replace_the_defaults);
+    tcase_add_test(tests, sampling_keys_replace_the_defaults_left_to_right);
     tcase_add_test(tests, bad_tokenizer_keys_are_named);
 }
