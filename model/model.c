@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "model/gguf.h"
 #include "model/model_shape.h"
@@ -168,6 +169,8 @@ static int bind_layer(struct loader *loader, struct dg_layer *layer)
 {
     const struct dg_model *model = &loader->model;
     uint32_t hidden = model->hidden;
+    const char *scales = find(loader, "ffn_gate_inp.per_expert_scale") ? "ffn_gate_inp.per_expert_scale"
+                                                                       : "ffn_down_exps.scale";
     if (bind_attention(loader, layer) || bind_vector(loader, &layer->dense_norm, "ffn_norm.weight", hidden) ||
         bind_ffn(loader, &layer->dense, "ffn_", ".weight", model->dense_width, 1) ||
         bind_vector(loader, &layer->post_dense_norm, "post_ffw_norm_1.weight", hidden) ||
@@ -176,7 +179,7 @@ static int bind_layer(struct loader *loader, struct dg_layer *layer)
         widen(loader, &layer->router) ||
         bind_vector(loader, &layer->expert_norm, "pre_ffw_norm_2.weight", hidden) ||
         bind_experts(loader, &layer->experts) ||
-        bind_vector(loader, &layer->expert_scales, "ffn_down_exps.scale", model->expert_count) ||
+        bind_vector(loader, &layer->expert_scales, scales, model->expert_count) ||
         bind_vector(loader, &layer->post_expert_norm, "post_ffw_norm_2.weight", hidden) ||
         bind_vector(loader, &layer->post_ffn_norm, "post_ffw_norm.weight", hidden))
         return -1;
@@ -219,13 +222,23 @@ static int bind_ends(struct loader *loader)
     return bind_ffn(loader, &model->conditioning, "self_cond_", ".weight", model->dense_width, 1);
 }
 
+/* Ollama keeps the vision and audio towers in the same file. Text never passes through them. */
+static bool is_of_a_tower(struct dg_gguf_string name)
+{
+    static const char *const prefixes[] = {"v.", "a.", "mm.", "model.vision_tower."};
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+        if (name.length >= strlen(prefixes[i]) && memcmp(name.data, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
 /* A tensor left over means maths that we would silently leave out. */
 static int check_all_bound(struct loader *loader)
 {
     size_t count;
     const struct dg_gguf_tensor *tensors = dg_gguf_tensors(loader->model.file, &count);
     for (size_t i = 0; i < count; i++)
-        if (!loader->bound[i] &&
+        if (!loader->bound[i] && !is_of_a_tower(tensors[i].name) &&
             !dg_gguf_equals(tensors[i].name, "rope_freqs.weight")) /* for global layers */
             return dg_fail(loader->error, DG_UNSUPPORTED, "tensor %s is no part of a %s model of this shape",
                            dg_gguf_label(tensors[i].name).text, loader->model.architecture);

@@ -85,20 +85,6 @@ size_t dg_vocabulary_respell(char *out, struct dg_string text)
     return length;
 }
 
-/* A token that the chat format relies on is a control token even where the file calls it ordinary. */
-static enum dg_token_kind kind_of(struct dg_string text, int32_t type)
-{
-    if (type == TYPE_BYTE)
-        return DG_KIND_BYTE;
-    if (type == TYPE_UNKNOWN || type == TYPE_CONTROL || type == TYPE_USER_DEFINED)
-        return DG_KIND_CONTROL;
-    if (text.length && text.bytes[0] == '<')
-        for (int special = 0; special < DG_SPECIAL_COUNT; special++)
-            if (dg_string_is(text, dg_special_text(special)))
-                return DG_KIND_CONTROL;
-    return DG_KIND_ORDINARY;
-}
-
 /* The value of "<0xHH>", or -1. */
 static int byte_of(struct dg_string text)
 {
@@ -106,6 +92,23 @@ static int byte_of(struct dg_string text)
         !isxdigit((uint8_t)text.bytes[4]) || text.bytes[5] != '>')
         return -1;
     return (int)strtol(text.bytes + 3, NULL, 16);
+}
+
+/* A token that the chat format relies on is a control token even where the file calls it ordinary. Likewise
+ * for bytes, which Ollama calls ordinary. */
+static enum dg_token_kind kind_of(struct dg_string text, int32_t type)
+{
+    if (type == TYPE_BYTE)
+        return DG_KIND_BYTE;
+    if (type == TYPE_UNKNOWN || type == TYPE_CONTROL || type == TYPE_USER_DEFINED)
+        return DG_KIND_CONTROL;
+    if (byte_of(text) >= 0)
+        return DG_KIND_BYTE;
+    if (text.length && text.bytes[0] == '<')
+        for (int special = 0; special < DG_SPECIAL_COUNT; special++)
+            if (dg_string_is(text, dg_special_text(special)))
+                return DG_KIND_CONTROL;
+    return DG_KIND_ORDINARY;
 }
 
 static int add_token(struct dg_tokenizer *tokenizer, int32_t id, struct dg_string text, int32_t type,
@@ -261,7 +264,9 @@ static int find_arrays(struct dg_gguf_array *tokens, struct dg_gguf_array *types
     struct dg_gguf_string scheme;
     if (dg_gguf_string(&scheme, file, "tokenizer.ggml.model", error))
         return -1;
-    if (!dg_gguf_equals(scheme, "gemma4"))
+    /* Ollama says "llama" for this tokenizer too. A true SentencePiece model has no merges. */
+    bool misnamed = dg_gguf_equals(scheme, "llama") && dg_gguf_has(file, "tokenizer.ggml.merges");
+    if (!dg_gguf_equals(scheme, "gemma4") && !misnamed)
         return dg_fail(error, DG_UNSUPPORTED,
                        "tokenizer.ggml.model is \"%s\", and only \"gemma4\" is supported",
                        dg_gguf_label(scheme).text);

@@ -103,6 +103,8 @@ START_TEST(bad_tokenizer_keys_are_named)
     assert_no_tokenizer("tokenizer.ggml.model");
     draft_string(&draft, "tokenizer.ggml.model", "gpt2");
     assert_no_tokenizer("\"gpt2\"");
+    draft_string(&draft, "tokenizer.ggml.model", "llama");
+    assert_no_tokenizer("\"llama\"");
     draft_string(&draft, "tokenizer.ggml.model", "gemma4");
     draft_array(&draft, "tokenizer.ggml.tokens", DG_GGUF_I32, 2, types, sizeof types);
     assert_no_tokenizer("tokenizer.ggml.tokens");
