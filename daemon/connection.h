@@ -27,6 +27,7 @@ struct dg_connection {
 
     struct dg_link requests;
     struct dg_load load;
+    uint32_t on_pool; /* of those requests */
 };
 
 /* Takes over `fd`. */

@@ -19,6 +19,9 @@ enum {
     DG_MAX_GUEST_REQUESTS = DG_MAX_REQUESTS / 2,
     DG_MAX_GUEST_REQUEST_BYTES = DG_MAX_REQUEST_BYTES / 2,
 
+    /* Half of libuv's threads, so that one client's long texts and schemas hold up nobody else's. */
+    DG_MAX_CLIENT_ON_POOL = 2,
+
     DG_MAX_UNFINISHED_BYTES = 256 << 20, /* in frames that have not wholly arrived */
 
     /* What may wait for one client to read it: before it loses drafts, and before it is `too_slow`. */

@@ -144,11 +144,32 @@ static void prepare_on_pool(uv_work_t *work)
     request->method->prepare(request);
 }
 
+static void back_from_pool(uv_work_t *work, int status);
+
+static void feed_pool(struct dg_connection *connection)
+{
+    DG_EACH (link, &connection->requests) {
+        struct dg_request *request = DG_CONTAINER(link, struct dg_request, link);
+        if (connection->on_pool == DG_MAX_CLIENT_ON_POOL)
+            return;
+        if (!request->awaits_pool)
+            continue;
+        request->awaits_pool = false;
+        request->on_pool = true;
+        connection->on_pool++;
+        uv_queue_work(&request->server->loop, &request->work, prepare_on_pool, back_from_pool);
+    }
+}
+
 static void back_from_pool(uv_work_t *work, int status)
 {
     (void)status; /* it is taken off the pool's queue only when its client has gone */
     struct dg_request *request = DG_CONTAINER(work, struct dg_request, work);
     request->on_pool = false;
+    if (request->connection) {
+        request->connection->on_pool--;
+        feed_pool(request->connection);
+    }
     act_on_preparation(request);
 }
 
@@ -169,8 +190,8 @@ static void prepare(struct dg_request *request)
     dg_pack_response(&request->response, request->id);
     dg_pack_nil(&request->response);
     if (venue == DG_ON_POOL || (venue == DG_BY_SIZE && !is_quick(request))) {
-        request->on_pool = true;
-        uv_queue_work(&request->server->loop, &request->work, prepare_on_pool, back_from_pool);
+        request->awaits_pool = true;
+        feed_pool(request->connection);
         return;
     }
     request->method->prepare(request);
@@ -312,6 +333,8 @@ void dg_request_abandon(struct dg_request *request)
         uv_cancel((uv_req_t *)&request->work);
     dg_list_remove(&request->link);
     request->connection = NULL;
+    if (request->awaits_pool)
+        finish(request);
 }
 
 /* What the engine sends back */

@@ -15,7 +15,7 @@ struct dg_request {
     struct dg_frame frame;
     size_t bytes; /* what the frame takes in memory */
     bool stream, cancelled;
-    bool on_pool, in_engine;
+    bool awaits_pool, on_pool, in_engine;
     bool too_slow;
     double started_ms;
     uv_work_t work;
@@ -56,7 +56,7 @@ struct dg_request *dg_request_find(const struct dg_connection *connection, uint6
 
 /* Returns whether there was anything to stop. The request is still answered. */
 bool dg_request_cancel(struct dg_request *request);
-/* Cancels it and cuts it off from its connection. */
+/* Cancels it and cuts it off from its connection. It may be freed at once. */
 void dg_request_abandon(struct dg_request *request);
 
 /* Acts on a note from the engine. */

@@ -229,6 +229,18 @@ def test_leaving_cancels(daemon, client):
     wait_until(lambda: client.call("status")["cache"]["pages_used"] == 0, "the pages to be released")
 
 
+def test_long_texts_wait_their_turn_and_leave_with_their_client(start_daemon):
+    daemon = start_daemon()
+    leaver, stayer = daemon.connect(), daemon.connect()
+    texts = [f"{number} and so on " * 2000 for number in range(20)]
+    for text in texts:
+        leaver.send("tokenize", text=text)
+    leaver.close()
+    requests = [stayer.send("tokenize", text=text) for text in texts]
+    assert [stayer.call("detokenize", **stayer.result(request))["text"] for request in requests] == texts
+    assert daemon.stop() == 0  # which it does only once no request is left
+
+
 def test_the_queue_is_bounded(client):
     limit = client.call("hello")["limits"]["requests"]
     requests = [client.send("generate", prompt="x", ignore_end=True) for _ in range(limit)]
