@@ -27,7 +27,13 @@ static void reset(void)
     t.layers[0].sliding = true;
     t.model =
         (struct dg_model){.layer_count = 2, .layers = t.layers, .vocabulary = V, .window = W, .canvas = C};
-    t.capacity = (struct dg_capacity){2 * C + 1, 2 * C + 1, 2, START + 2 * C - 1, 2, POOL, POOL};
+    t.capacity = (struct dg_capacity){.batch_rows = 2 * C + 1,
+                                      .output_rows = 2 * C + 1,
+                                      .segments = 2,
+                                      .context = START + 2 * C - 1,
+                                      .slots = 2,
+                                      .global_pages = POOL,
+                                      .sliding_pages = POOL};
     memcpy(t.global, (uint32_t[]){5, 0, POOL - 1}, sizeof t.global);
     memcpy(t.sliding, (uint32_t[]){2, 0, 1}, sizeof t.sliding);
     memcpy(t.later_sliding, (uint32_t[]){DG_NO_PAGE, 0, 1}, sizeof t.later_sliding);
