@@ -178,7 +178,7 @@ static const char *survey_limits(struct dg_survey *survey, struct extensions ext
         /* The smallest subgroups leave each invocation the most registers. */
         survey->subgroup = p13.minSubgroupSize;
         survey->max_threads =
-            dg_min(survey->max_threads, survey->subgroup * p13.maxComputeWorkgroupSubgroups);
+            dg_min(survey->max_threads, survey->subgroup * dg_min(p13.maxComputeWorkgroupSubgroups, 1024));
     }
     survey->max_threads -= survey->max_threads % 128;
 

@@ -52,16 +52,34 @@ static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
     },
 };
 
+static bool attends(enum dg_role role)
+{
+    return role == DG_ROLE_ATTENTION || role == DG_ROLE_WIDE_ATTENTION || role == DG_ROLE_FAR_ATTENTION;
+}
+
+/* Sums live in registers. Vulkan does not say how many an invocation has, but devices with narrow subgroups
+ * have about 128, and the others 256. */
+static uint32_t general_columns(const struct dg_survey *survey, enum dg_method method, enum dg_role role)
+{
+    uint32_t columns = method == DG_STAGED ? 64 : 32;
+    if (survey->subgroup < 32)
+        columns /= 2;
+    /* Attention keeps scores beside its sums, and the router's weights are f32. */
+    if (role == DG_ROLE_ROUTER || attends(role))
+        columns /= 2;
+    if (method == DG_STAGED && attends(role) && role != DG_ROLE_ATTENTION)
+        columns /= 2;
+    return method == DG_STAGED ? dg_max(columns, survey->shape.n) : columns;
+}
+
 static struct dg_tile general_tile(const struct dg_survey *survey, enum dg_method method, enum dg_role role)
 {
-    bool attends =
-        role == DG_ROLE_ATTENTION || role == DG_ROLE_WIDE_ATTENTION || role == DG_ROLE_FAR_ATTENTION;
     /* On a processor, small tiles and few kinds of them compile much sooner. */
     if (survey->info.kind == DG_GPU_SOFTWARE)
-        return (struct dg_tile){4, 1, attends || role == DG_ROLE_MIX ? 16 : dg_max(survey->shape.n, 8), 1, 2};
-    if (method == DG_STAGED)
-        return (struct dg_tile){4, 1, attends ? 32 : 64, 1, 2};
-    return (struct dg_tile){attends ? 8 : 4, 1, attends ? 16 : 32, 1, 2};
+        return (struct dg_tile){4, 1, attends(role) || role == DG_ROLE_MIX ? 16 : dg_max(survey->shape.n, 8),
+                                1, 2};
+    return (struct dg_tile){method == DG_SCALAR && attends(role) ? 8 : 4, 1,
+                            general_columns(survey, method, role), 1, 2};
 }
 
 void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_survey *survey, enum dg_method method)
