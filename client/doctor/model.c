@@ -9,6 +9,7 @@
 #include "client/doctor/doctor.h"
 
 static const uint64_t Q4_K_M_BYTES = 16790985600, LEAST_CACHE_BYTES = 1 << 30;
+static const uint64_t LEAST_CARD_BYTES = (uint64_t)4 << 30; /* for all but the experts */
 
 static bool serves_real_model(const struct dg_doctor *doctor)
 {
@@ -90,14 +91,19 @@ void dg_check_memory(struct dg_doctor *doctor)
         return;
     uint64_t budget = dg_bytes_in(json_object_get(doctor->trial, "memory"), "budget_bytes");
     uint64_t need = (doctor->model_bytes ? doctor->model_bytes : Q4_K_M_BYTES) + LEAST_CACHE_BYTES;
+    const char *tier = dg_text_in(doctor->trial, "tier");
+    bool spills =
+        need > budget && budget >= LEAST_CARD_BYTES && (!strcmp(tier, "matrix") || !strcmp(tier, "portable"));
     const char *fix = need <= budget
                           ? NULL
                           : "close other programs on the device, raise `vram`, choose another `device`, or "
                             "take a smaller quant from 'dgemma pull --list'";
     dg_report(doctor, "memory",
-              !fix                  ? DG_OK
-              : doctor->model_bytes ? DG_FAIL
-                                    : DG_WARN,
-              fix, "%s needs about %s, and dgemmad may take %s", doctor->model_bytes ? "the model" : "Q4_K_M",
-              dg_size_text(need).text, dg_size_text(budget).text);
+              !fix                             ? DG_OK
+              : doctor->model_bytes && !spills ? DG_FAIL
+                                               : DG_WARN,
+              fix, "%s needs about %s, and dgemmad may take %s%s",
+              doctor->model_bytes ? "the model" : "Q4_K_M", dg_size_text(need).text,
+              dg_size_text(budget).text,
+              spills ? ", so some experts will stay in host memory, which is slower" : "");
 }

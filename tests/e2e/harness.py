@@ -1,11 +1,14 @@
 """Where the programs and models are, and a private dgemmad to test against."""
 
+import json
 import os
 import pathlib
 import shutil
 import subprocess
 import tempfile
 import time
+
+import pytest
 
 from protocol import TIMEOUT, Client
 
@@ -23,6 +26,15 @@ def private_environment(folder):
     for name in ("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"):
         environment[name] = str(folder)
     return environment | {"DGEMMA_SOCKET": str(folder / "socket"), "LC_ALL": "C.UTF-8"}
+
+
+def vulkan_device(tier):
+    """The name of a device with that tier. Skips the test if there is none."""
+    devices = json.loads(subprocess.check_output([BUILD / "dgemmad", "--devices", "--json"], timeout=TIMEOUT))
+    able = [device["device"] for device in devices if tier in device["tiers"]]
+    if not able:
+        pytest.skip(f"no Vulkan device has the {tier} tier")
+    return able[0]
 
 
 def wait_until(condition, what):

@@ -9,8 +9,8 @@ import pytest
 
 from dgtools.demo import prompts, tokenizer
 from dgtools.demo.tasks import TASKS, fresh_cases
-from harness import BUILD, DEMO_MODEL, SOURCE, TINY_MODEL
-from protocol import TIMEOUT
+from harness import BUILD, DEMO_MODEL, SOURCE, TINY_MODEL, vulkan_device
+from protocol import TIMEOUT, user
 
 CASES_A_TASK = 2
 
@@ -39,13 +39,24 @@ def test_the_reference_answers_every_task(demo_daemon):
 
 @pytest.mark.parametrize("tier", ["portable", "matrix"])
 def test_vulkan_answers_every_task(start_daemon, tier):
-    devices = json.loads(subprocess.check_output([BUILD / "dgemmad", "--devices", "--json"], timeout=TIMEOUT))
-    able = [device["device"] for device in devices if tier in device["tiers"]]
-    if not able:
-        pytest.skip(f"no Vulkan device has the {tier} tier")
     assert_answers_every_task(
-        start_daemon("--tier", tier, "--context", 2048, model=DEMO_MODEL, device=able[0])
+        start_daemon("--tier", tier, "--context", 2048, model=DEMO_MODEL, device=vulkan_device(tier))
     )
+
+
+def test_a_card_smaller_than_the_model_answers_within_its_budget(start_daemon):
+    options = {"model": DEMO_MODEL, "device": vulkan_device("portable")}
+    flags = ["--tier", "portable", "--context", 2048, "--vram"]
+    refused = start_daemon(*flags, "1M", wait=None, **options)
+    assert refused.process.wait(TIMEOUT) == 1
+    least = int(re.search(r"needs [\d.]+ GiB \((\d+) bytes\)", refused.log)[1])
+    budget = least + DEMO_MODEL.stat().st_size // 8
+    daemon = start_daemon(*flags, budget, **options)
+    client = daemon.connect()
+    assert "stay in host memory" in daemon.log
+    assert 0 < client.call("status")["memory"]["device_bytes"] <= budget
+    reply = client.call("generate", messages=user("Count from 7 to 12"), seed=1)
+    assert re.findall(r"\d+", reply["text"]) == list(map(str, range(7, 13)))
 
 
 def test_the_daemon_encodes_prompts_as_the_trainer_does(demo_daemon):
