@@ -112,6 +112,7 @@ START_TEST(refuses_bad_vocabularies)
     small.view.token_count = 0;
     assert_refused(&small, "0 tokens");
     small.types[1 + DG_SPECIAL_COUNT + 'A'] = 1;
+    small.tokens[1 + DG_SPECIAL_COUNT + 'A'] = DG_STRING("no byte");
     assert_refused(&small, "<0x41> is missing");
     small_vocabulary_add(&small, "<0xZZ>", 6);
     assert_refused(&small, "not spelled <0xHH>");
