@@ -29,7 +29,9 @@ include gpu/module.am
 include gpu/shaders/prebuilt.am
 include daemon/module.am
 include client/module.am
+include client/lsp/module.am
 include client/nvim/module.am
+include client/vscode/module.am
 include systemd/module.am
 include completions/module.am
 include examples/module.am
