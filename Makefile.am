@@ -1,7 +1,7 @@
 # One non-recursive build. Each folder lists its own sources and tests in its module.am.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(UV_CFLAGS) $(MSGPACK_CFLAGS) $(VULKAN_CFLAGS) \
-	$(JANSSON_CFLAGS) $(EDIT_CFLAGS) $(CURL_CFLAGS) $(NETTLE_CFLAGS) $(CHECK_CFLAGS)
+	$(JANSSON_CFLAGS) $(EDIT_CFLAGS) $(CURL_CFLAGS) $(NETTLE_CFLAGS) $(MICROHTTPD_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNING_CFLAGS)
 
 bin_PROGRAMS =
@@ -30,6 +30,7 @@ include gpu/shaders/prebuilt.am
 include daemon/module.am
 include client/module.am
 include client/lsp/module.am
+include client/http/module.am
 include client/nvim/module.am
 include client/vscode/module.am
 include systemd/module.am

@@ -21,6 +21,7 @@ PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
 PKG_CHECK_MODULES([EDIT], [libedit])
 PKG_CHECK_MODULES([CURL], [libcurl >= 7.66])
 PKG_CHECK_MODULES([NETTLE], [nettle >= 3.4])
+PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 

@@ -7,7 +7,7 @@
 # paragraph that is only a link to a source file becomes that file.
 
 BEGIN {
-    manual["cli.md"] = manual["fill-edit-pick.md"] = manual["editors.md"] = "**dgemma**(1)"
+    manual["cli.md"] = manual["fill-edit-pick.md"] = manual["editors.md"] = manual["http.md"] = "**dgemma**(1)"
     manual["daemon.md"] = "**dgemmad**(8)"
     manual["daemon.md#settings"] = manual["daemon.md#the-config-file"] = "**dgemmad.conf**(5)"
     manual["library.md"] = "**libdgemma**(3)"

@@ -68,6 +68,7 @@ extern const struct dg_command dg_ask_command, dg_chat_command, dg_edit_command,
 
 #define DG_PULL_SUMMARY "Download the model, and set the daemon up to use it"
 #define DG_LSP_SUMMARY "Serve completions and code actions to an editor, as a language server"
+#define DG_HTTP_SUMMARY "Serve OpenAI's and Anthropic's APIs over HTTP"
 
 /* Fills the invocation from arguments, which it reorders. Complains and returns -1 on bad usage. */
 int dg_parse_flags(struct dg_invocation *invocation, const struct dg_command *command, char **arguments,

@@ -26,6 +26,7 @@ static void print_overview(void)
         printf("  %-10s%s\n", (*command)->name, (*command)->summary);
     printf("  %-10s%s\n", "pull", DG_PULL_SUMMARY);
     printf("  %-10s%s\n", "lsp", DG_LSP_SUMMARY);
+    printf("  %-10s%s\n", "http", DG_HTTP_SUMMARY);
     puts("\n'dgemma COMMAND --help' lists a command's options, and 'dgemma --version' prints the release.\n"
          "Exit status: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 cut short by a limit.\n");
 }

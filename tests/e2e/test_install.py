@@ -86,6 +86,18 @@ def test_the_system_unit_is_confined_but_leaves_drivers_room(installed):
     assert not holds["PrivateDevices"] and not holds["MemoryDenyWriteExecute"] and not holds["PrivateUsers"]
 
 
+def test_the_templates_chain_each_gpu_to_haproxy(installed):
+    for units in (installed.system_units, installed.user_units):
+        daemon, listener, gateway = (
+            (units / name).read_text().replace("%i", "1")
+            for name in ("dgemmad@.service", "dgemmad@.socket", "dgemma-http@.service")
+        )
+        assert "/dgemmad --device vulkan:1\n" in daemon and "Requires=dgemmad@1.socket" in daemon
+        socket, address = re.search(r"--socket (\S+) --listen (\S+)", gateway).groups()
+        assert f"ListenStream={socket}\n" in listener and socket.endswith("-1")
+        assert f"server gpu1 {address}\n" in (installed.docs / "haproxy.cfg").read_text()
+
+
 @needs_systemd
 def test_the_services_user_may_open_gpus(installed, tmp_path):
     (tmp_path / "etc").mkdir()

@@ -1,0 +1,109 @@
+/* /v1/chat/completions */
+#include "client/http/choices.h"
+#include "client/http/history.h"
+#include "client/http/options.h"
+#include "client/http/tools.h"
+
+static const struct dg_envelope envelope = {"chatcmpl-", "chat.completion", "chat.completion.chunk",
+                                            "message", "delta"};
+
+static void read_reply(struct dg_history *history, const struct dg_place *message)
+{
+    struct dg_place content = dg_member(message, "content"), calls = dg_member(message, "tool_calls");
+    struct dg_place thought = dg_member(message, "reasoning_content");
+    if (!thought.json)
+        thought = dg_member(message, "reasoning");
+    dg_history_think(history, &thought);
+    dg_history_say(history, "assistant", &content);
+    for (size_t i = 0; i < json_array_size(dg_allow(&calls, JSON_ARRAY)); i++) {
+        struct dg_place call = dg_item(&calls, i), id = dg_member(&call, "id"), fields = dg_fields_of(&call);
+        dg_history_call(history, &id, &fields);
+    }
+}
+
+static void read_messages(struct dg_turn *turn)
+{
+    struct dg_place messages = dg_member(&turn->exchange->body, "messages");
+    struct dg_history history;
+    dg_history_init(&history, turn);
+    for (size_t i = 0; i < json_array_size(dg_demand(&messages, JSON_ARRAY)); i++) {
+        struct dg_place message = dg_item(&messages, i), content = dg_member(&message, "content");
+        struct dg_place id = dg_member(&message, "tool_call_id");
+        const json_t *role = dg_member(&message, "role").json;
+        if (dg_spells(role, "tool"))
+            dg_history_result(&history, &id, &content, false);
+        else if (dg_spells(role, "assistant"))
+            read_reply(&history, &message);
+        else
+            dg_history_say(&history, dg_history_role(&message), &content);
+    }
+    dg_history_finish(&history);
+}
+
+static void read_body(struct dg_turn *turn)
+{
+    const struct dg_place *body = &turn->exchange->body;
+    struct dg_place tools = dg_member(body, "tools"), format = dg_member(body, "response_format");
+    dg_read_unsupported(turn, "functions", "declare them as tools");
+    dg_read_unsupported(turn, "audio", "the model writes only text");
+    read_messages(turn);
+    dg_read_tools(turn, &tools);
+    dg_read_tool_choice(turn);
+    dg_read_format(turn, &format);
+    dg_read_thinking(turn);
+    dg_read_sampler(turn);
+    dg_read_stop(turn);
+    dg_read_limit(turn,
+                  dg_member(body, "max_completion_tokens").json ? "max_completion_tokens" : "max_tokens");
+}
+
+static json_t *call_of(const struct dg_turn *turn, const struct dg_part *part)
+{
+    json_t *fields = dg_tool_call_fields(turn, part->value);
+    const char *type = json_object_get(fields, "input") ? "custom" : "function";
+    return json_pack("{sO ss so}", "id", json_object_get(part->value, "id"), "type", type, type, fields);
+}
+
+static json_t *whole(struct dg_turn *turn)
+{
+    json_t *text = dg_turn_text(turn, DG_PART_TEXT), *thought = dg_turn_text(turn, DG_PART_THOUGHT);
+    json_t *calls = turn->calls ? json_array() : NULL;
+    for (size_t i = 0; i < dg_turn_part_count(turn); i++)
+        if (dg_turn_part(turn, i)->kind == DG_PART_CALL)
+            json_array_append_new(calls, call_of(turn, dg_turn_part(turn, i)));
+    json_t *message =
+        json_pack("{ss sO? sn sO* so*}", "role", "assistant", "content",
+                  calls && !json_string_length(text) ? NULL : text, "refusal", "reasoning_content",
+                  json_string_length(thought) ? thought : NULL, "tool_calls", calls);
+    json_decref(text);
+    json_decref(thought);
+    return dg_choices_whole(turn, &envelope, message);
+}
+
+static void begin(struct dg_turn *turn)
+{
+    dg_choices_emit(turn, &envelope, json_pack("{ss ss}", "role", "assistant", "content", ""));
+}
+
+static void open_part(struct dg_turn *turn, const struct dg_part *part)
+{
+    if (part->kind != DG_PART_CALL)
+        return;
+    json_t *call = call_of(turn, part);
+    json_object_set_new(call, "index", json_integer((json_int_t)turn->calls));
+    dg_choices_emit(turn, &envelope, json_pack("{s[o]}", "tool_calls", call));
+}
+
+static void add(struct dg_turn *turn, const struct dg_part *part, json_t *text)
+{
+    const char *key = part->kind == DG_PART_THOUGHT ? "reasoning_content" : "content";
+    dg_choices_emit(turn, &envelope, json_pack("{sO}", key, text));
+}
+
+static void end(struct dg_turn *turn)
+{
+    dg_choices_end(turn, &envelope, json_object());
+}
+
+const struct dg_dialect dg_chat_dialect = {
+    .read = read_body, .whole = whole, .begin = begin, .open = open_part, .add = add, .end = end};

@@ -1,0 +1,29 @@
+/* Who may ask. A TCP port has no owner, so without these checks any web page could use the model. */
+#ifndef DG_CLIENT_HTTP_GUARD_H
+#define DG_CLIENT_HTTP_GUARD_H
+
+#include <microhttpd.h>
+
+#include "client/http/problem.h"
+
+enum { DG_KEY_BYTES = 1024 };
+
+struct dg_guard {
+    char key[DG_KEY_BYTES + 1];    /* empty if none is needed */
+    const json_t *hosts, *origins; /* allowed by flags: lists of strings, or NULL */
+};
+
+/* From `file`, or else from $DGEMMA_API_KEY if that is set. Complains and returns -1 on failure. */
+int dg_guard_load_key(struct dg_guard *guard, const char *file);
+
+/* The request's Origin, if it is allowed. */
+const char *dg_guard_origin(const struct dg_guard *guard, struct MHD_Connection *connection);
+
+/* Checks Host, Origin and, if `keyed`, the key. `fd` is the connection's socket. */
+void dg_guard_check(const struct dg_guard *guard, struct MHD_Connection *connection, int fd, bool keyed,
+                    struct dg_problem *problem);
+
+/* NULL when absent. */
+const char *dg_header(struct MHD_Connection *connection, const char *name);
+
+#endif

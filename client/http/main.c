@@ -1,0 +1,86 @@
+/* dgemma-http, which `dgemma http` executes. */
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "client/cli/output.h"
+#include "client/cli/program.h"
+#include "client/http/address.h"
+#include "client/http/server.h"
+
+#define DEFAULT_ADDRESS "127.0.0.1:8080"
+
+static const struct dg_flag flags[] = {
+    {"listen", 0, DG_FLAG_TEXT, "HOST:PORT", NULL, "where to listen (default: " DEFAULT_ADDRESS ")"},
+    {"key-file", 0, DG_FLAG_TEXT, "FILE", NULL, "the key that clients must send (default: $DGEMMA_API_KEY)"},
+    {"allow-host", 0, DG_FLAG_TEXTS, "NAME", NULL, "also answer to this name; may be repeated"},
+    {"allow-origin", 0, DG_FLAG_TEXTS, "ORIGIN", NULL, "answer web pages from here; may be repeated"},
+    {0},
+};
+
+static const struct dg_flag_group groups[] = {{"Options", flags}, {0}};
+
+/* A request in flight has four descriptors, and the usual soft limit is 1,024. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static void announce(const struct dg_gateway *gateway, int listener)
+{
+    struct dg_address own = {0};
+    dg_address_of(&own, listener);
+    bool six = strchr(own.host, ':');
+    dg_say("listening at http://%s%s%s:%s%s", six ? "[" : "", own.host, six ? "]" : "", own.port,
+           gateway->guard.key[0] ? "" : " without a key, so every user of this machine can ask");
+}
+
+static int serve(struct dg_gateway *gateway, int listener)
+{
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stops, NULL); /* before any thread starts */
+    signal(SIGPIPE, SIG_IGN);
+    raise_descriptor_limit();
+    if (dg_gateway_start(gateway, listener) < 0)
+        return DG_EXIT_FAILED;
+    announce(gateway, listener);
+    int received;
+    sigwait(&stops, &received);
+    dg_gateway_stop(gateway);
+    return DG_EXIT_DONE;
+}
+
+static int run(const struct dg_invocation *invocation)
+{
+    struct dg_gateway gateway = {.socket = dg_flag_text(invocation, "socket"),
+                                 .guard = {.hosts = json_object_get(invocation->flags, "allow-host"),
+                                           .origins = json_object_get(invocation->flags, "allow-origin")}};
+    const char *given = dg_flag_text(invocation, "listen"), *where = given ? given : DEFAULT_ADDRESS;
+    struct dg_address address;
+    if (!dg_address_split(&address, where) || !address.port[0]) {
+        dg_say("--listen takes HOST:PORT, such as " DEFAULT_ADDRESS " or [::1]:8080, not '%s'", where);
+        return DG_EXIT_USAGE;
+    }
+    if (dg_guard_load_key(&gateway.guard, dg_flag_text(invocation, "key-file")) < 0)
+        return DG_EXIT_USAGE;
+    int listener = dg_address_listen(&address, !gateway.guard.key[0]);
+    if (listener == DG_NOT_LOOPBACK) {
+        dg_say("other machines could reach %s, so it needs a key: set DGEMMA_API_KEY, or give --key-file",
+               where);
+        return DG_EXIT_USAGE;
+    }
+    return listener < 0 ? DG_EXIT_FAILED : serve(&gateway, listener);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct dg_command command = {"http", NULL, DG_HTTP_SUMMARY, groups, run};
+    return dg_exit_status(dg_run_command(&command, NULL, argc, argv));
+}

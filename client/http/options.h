@@ -1,0 +1,24 @@
+/* The fields that several routes share, from a body to the daemon's options. */
+#ifndef DG_CLIENT_HTTP_OPTIONS_H
+#define DG_CLIENT_HTTP_OPTIONS_H
+
+#include "client/http/turn.h"
+
+/* The seed and the options of either sampler. Rejects several choices and log-probabilities. */
+void dg_read_sampler(struct dg_turn *turn);
+
+/* The body's field `name`, if it is there. A negative limit is none, and 0 only fills the cache. */
+void dg_read_limit(struct dg_turn *turn, const char *name);
+
+void dg_read_stop(struct dg_turn *turn);
+
+/* Every spelling of "think first" that the OpenAI routes meet. */
+void dg_read_thinking(struct dg_turn *turn);
+
+/* {type: text, json_object or json_schema}. */
+void dg_read_format(struct dg_turn *turn, const struct dg_place *format);
+
+/* Rejects the field unless it is absent, false or empty. */
+void dg_read_unsupported(struct dg_turn *turn, const char *name, const char *why);
+
+#endif

@@ -1,0 +1,88 @@
+#include "client/http/place.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+static const char *const type_names[] = {
+    [JSON_OBJECT] = "an object",   [JSON_ARRAY] = "a list",  [JSON_STRING] = "a string",
+    [JSON_INTEGER] = "an integer", [JSON_REAL] = "a number", [JSON_TRUE] = "a boolean",
+    [JSON_FALSE] = "a boolean",    [JSON_NULL] = "null",
+};
+
+static json_t *unless_null(json_t *json)
+{
+    return json_is_null(json) ? NULL : json;
+}
+
+struct dg_place dg_member(const struct dg_place *object, const char *key)
+{
+    return (struct dg_place){unless_null(json_object_get(object->json, key)), object->problem, object, key,
+                             0};
+}
+
+struct dg_place dg_item(const struct dg_place *list, size_t index)
+{
+    return (struct dg_place){unless_null(json_array_get(list->json, index)), list->problem, list, NULL,
+                             index};
+}
+
+struct dg_place dg_fields_of(const struct dg_place *entry)
+{
+    const char *type = json_string_value(json_object_get(entry->json, "type"));
+    struct dg_place nested = dg_member(entry, type ? type : "function");
+    return json_is_object(nested.json) ? nested : *entry;
+}
+
+json_t *dg_allow(const struct dg_place *place, json_type type)
+{
+    if (!place->json || json_typeof(place->json) == type || (type == JSON_TRUE && json_is_false(place->json)))
+        return place->json;
+    dg_reject(place, "bad_request", "must be %s, not %s", type_names[type],
+              type_names[json_typeof(place->json)]);
+    return NULL;
+}
+
+json_t *dg_demand(const struct dg_place *place, json_type type)
+{
+    if (!place->json)
+        dg_reject(place, "bad_request", "is missing; it must be %s", type_names[type]);
+    return dg_allow(place, type);
+}
+
+json_t *dg_optional(const struct dg_place *object, const char *key, json_type type)
+{
+    struct dg_place member = dg_member(object, key);
+    return dg_allow(&member, type);
+}
+
+json_t *dg_required(const struct dg_place *object, const char *key, json_type type)
+{
+    struct dg_place member = dg_member(object, key);
+    return dg_demand(&member, type);
+}
+
+static void write_path(char *path, size_t size, const struct dg_place *place)
+{
+    if (!place->parent)
+        return;
+    write_path(path, size, place->parent);
+    size_t used = strlen(path);
+    if (place->key)
+        snprintf(path + used, size - used, "%s%s", used ? "." : "", place->key);
+    else
+        snprintf(path + used, size - used, "[%zu]", place->index);
+}
+
+void dg_reject(const struct dg_place *place, const char *code, const char *format, ...)
+{
+    struct dg_problem *problem = place->problem;
+    if (problem->status)
+        return;
+    char complaint[400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(complaint, sizeof complaint, format, arguments);
+    va_end(arguments);
+    write_path(problem->param, sizeof problem->param, place);
+    dg_problem_set(problem, code, "%s %s", place->parent ? problem->param : "the body", complaint);
+}

@@ -1,0 +1,36 @@
+/* Reading a request's JSON, so that a mistake is reported with its path, such as messages[3].content. */
+#ifndef DG_CLIENT_HTTP_PLACE_H
+#define DG_CLIENT_HTTP_PLACE_H
+
+#include "client/http/problem.h"
+
+/* It borrows its value, and must not outlive its parent. */
+struct dg_place {
+    json_t *json; /* NULL when absent or null */
+    struct dg_problem *problem;
+    const struct dg_place *parent;
+    const char *key; /* NULL for an item of a list */
+    size_t index;
+};
+
+/* Whatever the parent is, these give a place. */
+struct dg_place dg_member(const struct dg_place *object, const char *key);
+struct dg_place dg_item(const struct dg_place *list, size_t index);
+
+/* Chat completions nest an entry's fields under the name of its `type`; the other routes do not. */
+struct dg_place dg_fields_of(const struct dg_place *entry);
+
+/* The value if it has that type, and otherwise NULL. Another type is rejected, and by the second absence too.
+ * JSON_TRUE stands for both booleans. */
+json_t *dg_allow(const struct dg_place *place, json_type type);
+json_t *dg_demand(const struct dg_place *place, json_type type);
+
+/* The same for a member. */
+json_t *dg_optional(const struct dg_place *object, const char *key, json_type type);
+json_t *dg_required(const struct dg_place *object, const char *key, json_type type);
+
+/* Sets the problem. The text follows the path. */
+__attribute__((format(printf, 3, 4))) void dg_reject(const struct dg_place *place, const char *code,
+                                                     const char *format, ...);
+
+#endif

@@ -1,0 +1,86 @@
+#include "client/http/problem.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "proto/utf8.h"
+
+struct kind {
+    const char *code;
+    unsigned status;
+    const char *openai_type, *anthropic_type;
+};
+
+/* 503 says that nothing was begun, so a proxy may try another daemon. A request that was running when its
+ * daemon died gets 502: it may have been the cause. */
+static const struct kind kinds[] = {
+    {"bad_request", 400, "invalid_request_error", "invalid_request_error"},
+    {"unsupported", 400, "invalid_request_error", "invalid_request_error"},
+    {"context_length_exceeded", 400, "invalid_request_error", "invalid_request_error"},
+    {"invalid_api_key", 401, "invalid_request_error", "authentication_error"},
+    {"forbidden", 403, "invalid_request_error", "permission_error"},
+    {"not_found", 404, "invalid_request_error", "not_found_error"},
+    {"method_not_allowed", 405, "invalid_request_error", "invalid_request_error"},
+    {"too_large", 413, "invalid_request_error", "request_too_large"},
+    {"unsupported_media_type", 415, "invalid_request_error", "invalid_request_error"},
+    {"busy", 429, "rate_limit_error", "rate_limit_error"},
+    {"dropped", DG_STATUS_DROPPED, "invalid_request_error", "invalid_request_error"},
+    {"disconnected", 502, "server_error", "api_error"},
+    {"bad_reply", 502, "server_error", "api_error"},
+    {"no_daemon", 503, "server_error", "api_error"},
+    {"loading", 503, "server_error", "api_error"},
+    {"shutting_down", 503, "server_error", "api_error"},
+    {NULL, 500, "server_error", "api_error"},
+};
+
+static const struct kind *kind_of(const char *code)
+{
+    const struct kind *kind = kinds;
+    while (kind->code && strcmp(kind->code, code) != 0)
+        kind++;
+    return kind;
+}
+
+void dg_problem_set(struct dg_problem *problem, const char *code, const char *format, ...)
+{
+    if (problem->status)
+        return;
+    /* Agents know a full context by this code or by these words, and then shorten their history. */
+    bool full = strcmp(code, "context_full") == 0;
+    snprintf(problem->code, sizeof problem->code, "%s", full ? "context_length_exceeded" : code);
+    int lead = snprintf(problem->message, sizeof problem->message, "%s", full ? "prompt is too long: " : "");
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(problem->message + lead, sizeof problem->message - lead, format, arguments);
+    va_end(arguments);
+    problem->status = kind_of(problem->code)->status;
+}
+
+/* A message may quote a header's bytes, or be cut inside a character. */
+static json_t *repaired(const char *text)
+{
+    struct dg_buffer valid = {0};
+    dg_utf8_repair(&valid, text, strlen(text));
+    json_t *json = valid.size ? json_stringn(valid.data, valid.size) : NULL;
+    dg_buffer_free(&valid);
+    return json;
+}
+
+static json_t *describe(const struct dg_problem *problem, const char *type)
+{
+    return json_pack("{so? ss so? so?}", "message", repaired(problem->message), "type", type, "param",
+                     repaired(problem->param), "code", repaired(problem->code));
+}
+
+json_t *dg_problem_openai(const struct dg_problem *problem)
+{
+    return describe(problem, kind_of(problem->code)->openai_type);
+}
+
+json_t *dg_problem_body(const struct dg_problem *problem, bool anthropic)
+{
+    if (!anthropic)
+        return json_pack("{so}", "error", dg_problem_openai(problem));
+    return json_pack("{ss so}", "type", "error", "error",
+                     describe(problem, kind_of(problem->code)->anthropic_type));
+}

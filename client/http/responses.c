@@ -1,0 +1,249 @@
+/* /v1/responses, without stored state. */
+#include "client/http/history.h"
+#include "client/http/options.h"
+#include "client/http/tools.h"
+
+/* The request */
+
+static void read_item(struct dg_history *history, const struct dg_place *item)
+{
+    struct dg_place content = dg_member(item, "content"), summary = dg_member(item, "summary");
+    struct dg_place id = dg_member(item, "call_id"), output = dg_member(item, "output");
+    struct dg_place tools = dg_member(item, "tools");
+    const json_t *type = dg_optional(item, "type", JSON_STRING);
+    if (!type || dg_spells(type, "message"))
+        dg_history_say(history, dg_history_role(item), &content);
+    else if (dg_spells(type, "reasoning"))
+        dg_history_think(history, json_array_size(content.json) ? &content : &summary);
+    else if (dg_spells(type, "function_call") || dg_spells(type, "custom_tool_call"))
+        dg_history_call(history, &id, item);
+    else if (dg_spells(type, "function_call_output") || dg_spells(type, "custom_tool_call_output"))
+        dg_history_result(history, &id, &output, false);
+    else if (dg_spells(type, "additional_tools"))
+        dg_read_tools(history->turn, &tools);
+    else if (!dg_spells(type, "web_search_call")) /* another provider's, and without its findings */
+        dg_reject(item, "unsupported", "has the type '%.40s', which needs a provider's own tools or storage",
+                  json_string_value(type));
+}
+
+static void read_input(struct dg_turn *turn)
+{
+    const struct dg_place *body = &turn->exchange->body;
+    struct dg_place instructions = dg_member(body, "instructions"), input = dg_member(body, "input");
+    struct dg_history history;
+    dg_history_init(&history, turn);
+    dg_history_say(&history, "system", &instructions);
+    if (!json_is_array(input.json))
+        dg_history_say(&history, "user", &input);
+    for (size_t i = 0; i < json_array_size(input.json); i++) {
+        struct dg_place item = dg_item(&input, i);
+        read_item(&history, &item);
+    }
+    dg_history_finish(&history);
+}
+
+static void read_body(struct dg_turn *turn)
+{
+    static const char *const stateful[] = {"previous_response_id", "conversation", "prompt", "background"};
+    const struct dg_place *body = &turn->exchange->body;
+    struct dg_place tools = dg_member(body, "tools"), text = dg_member(body, "text");
+    struct dg_place format = dg_member(&text, "format");
+    for (size_t i = 0; i < sizeof stateful / sizeof *stateful; i++)
+        dg_read_unsupported(turn, stateful[i], "nothing is stored, so send the whole conversation as input");
+    dg_read_tools(turn, &tools);
+    read_input(turn);
+    dg_read_tool_choice(turn);
+    dg_read_format(turn, &format);
+    dg_read_thinking(turn);
+    dg_read_sampler(turn);
+    dg_read_limit(turn, "max_output_tokens");
+}
+
+/* The reply */
+
+static json_t *id_of(const struct dg_turn *turn, const struct dg_part *part)
+{
+    static const char *const prefixes[] = {
+        [DG_PART_THOUGHT] = "rs", [DG_PART_TEXT] = "msg", [DG_PART_CALL] = "fc"};
+    return json_sprintf("%s_%s%zx", prefixes[part->kind], turn->id, part->index);
+}
+
+static json_t *content_of(const struct dg_part *part)
+{
+    json_t *text = part->value ? json_incref(part->value) : json_string("");
+    if (part->kind == DG_PART_THOUGHT)
+        return json_pack("{ss so}", "type", "reasoning_text", "text", text);
+    return json_pack("{ss so s[] s[]}", "type", "output_text", "text", text, "annotations", "logprobs");
+}
+
+static json_t *call_of(const struct dg_turn *turn, const struct dg_part *part, bool closed)
+{
+    json_t *call = dg_tool_call_fields(turn, part->value);
+    bool free_form = json_object_get(call, "input");
+    json_object_set_new(call, "type", json_string(free_form ? "custom_tool_call" : "function_call"));
+    json_object_set(call, "call_id", json_object_get(part->value, "id"));
+    if (!closed)
+        json_object_set_new(call, free_form ? "input" : "arguments", json_string(""));
+    return call;
+}
+
+static json_t *item_of(const struct dg_turn *turn, const struct dg_part *part, bool closed)
+{
+    json_t *item;
+    if (part->kind == DG_PART_CALL)
+        item = call_of(turn, part, closed);
+    else if (part->kind == DG_PART_THOUGHT)
+        item = json_pack("{ss s[] s[o*]}", "type", "reasoning", "summary", "content",
+                         closed ? content_of(part) : NULL);
+    else
+        item = json_pack("{ss ss s[o*]}", "type", "message", "role", "assistant", "content",
+                         closed ? content_of(part) : NULL);
+    bool cut_off = turn->finish == DG_FINISH_LENGTH && part->kind != DG_PART_CALL &&
+                   part->index + 1 == dg_turn_part_count(turn);
+    const char *status = !closed ? "in_progress" : cut_off ? "incomplete" : "completed";
+    json_object_update_new(item, json_pack("{so ss}", "id", id_of(turn, part), "status", status));
+    return item;
+}
+
+static json_t *usage_of(const struct dg_usage *usage)
+{
+    return json_pack("{sI s{sI si} sI s{sI} sI}", "input_tokens", usage->prompt, "input_tokens_details",
+                     "cached_tokens", usage->cached, "cache_write_tokens", 0, "output_tokens", usage->output,
+                     "output_tokens_details", "reasoning_tokens", usage->thought, "total_tokens",
+                     usage->prompt + usage->output);
+}
+
+static json_t *response_of(const struct dg_turn *turn, const char *status)
+{
+    static const char *const echoed[] = {"instructions", "max_output_tokens", "metadata", "reasoning",
+                                         "text",         "tool_choice",       "tools"};
+    json_t *output = json_array();
+    for (size_t i = 0; i < dg_turn_part_count(turn) - turn->open; i++)
+        json_array_append_new(output, item_of(turn, dg_turn_part(turn, i), true));
+    json_t *response = json_pack(
+        "{ss+ ss sI ss sO so so? sn sn sb sb ss s[]}", "id", "resp_", turn->id, "object", "response",
+        "created_at", turn->created, "status", status, "model", turn->model, "output", output, "usage",
+        turn->result ? usage_of(&turn->usage) : NULL, "error", "incomplete_details", "store", false,
+        "parallel_tool_calls", !turn->one_call, "tool_choice", "auto", "tools");
+    for (size_t i = 0; i < sizeof echoed / sizeof *echoed; i++)
+        json_object_set(response, echoed[i], dg_member(&turn->exchange->body, echoed[i]).json);
+    return response;
+}
+
+static json_t *whole(struct dg_turn *turn)
+{
+    if (turn->finish != DG_FINISH_LENGTH)
+        return response_of(turn, "completed");
+    json_t *response = response_of(turn, "incomplete");
+    json_object_set_new(response, "incomplete_details", json_pack("{ss}", "reason", "max_output_tokens"));
+    return response;
+}
+
+/* The stream */
+
+static void emit(struct dg_turn *turn, const char *type, json_t *event)
+{
+    json_object_set_new(event, "sequence_number", json_integer(turn->events++));
+    dg_exchange_emit(turn->exchange, type, event);
+}
+
+static void emit_item(struct dg_turn *turn, const char *type, const struct dg_part *part, bool closed)
+{
+    emit(turn, type,
+         json_pack("{sI so}", "output_index", (json_int_t)part->index, "item", item_of(turn, part, closed)));
+}
+
+/* An event about what is inside an item. Takes over `value`. */
+static void emit_inner(struct dg_turn *turn, const char *type, const struct dg_part *part, const char *key,
+                       json_t *value)
+{
+    json_t *event = json_pack("{so sI so}", "item_id", id_of(turn, part), "output_index",
+                              (json_int_t)part->index, key, value);
+    if (part->kind != DG_PART_CALL)
+        json_object_set_new(event, "content_index", json_integer(0));
+    if (part->kind == DG_PART_TEXT && json_is_string(value))
+        json_object_set_new(event, "logprobs", json_array());
+    emit(turn, type, event);
+}
+
+/* Codex times out on a stream without events, whatever comments it has. */
+static void ping(struct dg_turn *turn)
+{
+    emit(turn, "response.in_progress", json_pack("{so}", "response", response_of(turn, "in_progress")));
+}
+
+static void begin(struct dg_turn *turn)
+{
+    emit(turn, "response.created", json_pack("{so}", "response", response_of(turn, "in_progress")));
+    ping(turn);
+}
+
+static void open_part(struct dg_turn *turn, const struct dg_part *part)
+{
+    emit_item(turn, "response.output_item.added", part, false);
+    if (part->kind != DG_PART_CALL)
+        emit_inner(turn, "response.content_part.added", part, "part", content_of(part));
+}
+
+static void add(struct dg_turn *turn, const struct dg_part *part, json_t *text)
+{
+    bool thought = part->kind == DG_PART_THOUGHT;
+    emit_inner(turn, thought ? "response.reasoning_text.delta" : "response.output_text.delta", part, "delta",
+               json_incref(text));
+}
+
+static void spell_call(struct dg_turn *turn, const struct dg_part *part)
+{
+    json_t *fields = dg_tool_call_fields(turn, part->value);
+    json_t *input = json_object_get(fields, "input"), *arguments = json_object_get(fields, "arguments");
+    if (input) {
+        emit_inner(turn, "response.custom_tool_call_input.delta", part, "delta", json_incref(input));
+        emit_inner(turn, "response.custom_tool_call_input.done", part, "input", json_incref(input));
+    } else {
+        emit_inner(turn, "response.function_call_arguments.delta", part, "delta", json_incref(arguments));
+        emit_inner(turn, "response.function_call_arguments.done", part, "arguments", json_incref(arguments));
+    }
+    json_decref(fields);
+}
+
+static void close_part(struct dg_turn *turn, const struct dg_part *part)
+{
+    if (part->kind == DG_PART_CALL) {
+        spell_call(turn, part);
+    } else {
+        bool thought = part->kind == DG_PART_THOUGHT;
+        emit_inner(turn, thought ? "response.reasoning_text.done" : "response.output_text.done", part, "text",
+                   json_incref(part->value));
+        emit_inner(turn, "response.content_part.done", part, "part", content_of(part));
+    }
+    emit_item(turn, "response.output_item.done", part, true);
+}
+
+static void end(struct dg_turn *turn)
+{
+    emit(turn, turn->finish == DG_FINISH_LENGTH ? "response.incomplete" : "response.completed",
+         json_pack("{so}", "response", dg_turn_whole(turn)));
+}
+
+/* OpenAI's libraries raise on an event that has `error`; agents wait for response.failed. */
+static void fail(struct dg_turn *turn)
+{
+    json_t *error = dg_problem_openai(&turn->exchange->problem), *response = response_of(turn, "failed");
+    json_t *message = json_object_get(error, "message"), *code = json_object_get(error, "code");
+    json_t *known =
+        dg_spells(code, "context_length_exceeded") ? json_incref(code) : json_string("server_error");
+    json_object_set_new(response, "error", json_pack("{so sO}", "code", known, "message", message));
+    emit(turn, "error",
+         json_pack("{sO sO sn so}", "code", code, "message", message, "param", "error", error));
+    emit(turn, "response.failed", json_pack("{so}", "response", response));
+}
+
+const struct dg_dialect dg_responses_dialect = {.read = read_body,
+                                                .whole = whole,
+                                                .begin = begin,
+                                                .open = open_part,
+                                                .add = add,
+                                                .close = close_part,
+                                                .end = end,
+                                                .fail = fail,
+                                                .ping = ping};

@@ -1,0 +1,24 @@
+/* HTTP itself, on libmicrohttpd. Each connection has a thread, so none can hold up another. */
+#ifndef DG_CLIENT_HTTP_SERVER_H
+#define DG_CLIENT_HTTP_SERVER_H
+
+#include <stdatomic.h>
+
+#include "client/http/guard.h"
+
+struct dg_gateway {
+    const char *socket; /* the daemon's, or NULL for the usual search */
+    struct dg_guard guard;
+
+    struct MHD_Daemon *http;
+    int stopping;
+    atomic_size_t body_bytes; /* of all requests in flight */
+};
+
+/* Takes over the listening socket. Complains and returns -1 on failure. */
+int dg_gateway_start(struct dg_gateway *gateway, int listener);
+
+/* Fails the requests in flight with `shutting_down`, and returns once their threads have ended. */
+void dg_gateway_stop(struct dg_gateway *gateway);
+
+#endif

@@ -1,0 +1,129 @@
+#include "client/http/tools.h"
+
+static json_t *qualified(json_t *space, json_t *name)
+{
+    if (!name || !json_string_length(space))
+        return json_incref(name);
+    return json_sprintf("%s__%s", json_string_value(space), json_string_value(name));
+}
+
+json_t *dg_tool_name(const struct dg_place *fields)
+{
+    return qualified(dg_optional(fields, "namespace", JSON_STRING), dg_required(fields, "name", JSON_STRING));
+}
+
+/* The grammar is shown to the model, but not enforced. */
+static json_t *free_form_parameters(const struct dg_place *fields)
+{
+    struct dg_place format = dg_member(fields, "format"), grammar = dg_fields_of(&format);
+    const char *definition = json_string_value(dg_optional(&grammar, "definition", JSON_STRING));
+    json_t *description =
+        definition ? json_sprintf("Plain text in this grammar:\n%s", definition) : json_string("Plain text");
+    return json_pack("{ss s{s{ss so}} s[s]}", "type", "object", "properties", "input", "type", "string",
+                     "description", description, "required", "input");
+}
+
+static json_t *parameters_of(const struct dg_place *fields)
+{
+    json_t *parameters = dg_optional(fields, "parameters", JSON_OBJECT);
+    return json_incref(parameters ? parameters : dg_optional(fields, "input_schema", JSON_OBJECT));
+}
+
+static void declare(struct dg_turn *turn, const struct dg_place *fields, json_t *space, bool free_form)
+{
+    json_t *own_name = dg_required(fields, "name", JSON_STRING), *name = qualified(space, own_name);
+    if (!name)
+        return;
+    if (!json_object_get(turn->options, "tools"))
+        json_object_set_new(turn->options, "tools", json_array());
+    json_object_set_new(turn->tools, json_string_value(name),
+                        json_pack("{sO sO* sb}", "name", own_name, "namespace", space, "custom", free_form));
+    json_array_append_new(json_object_get(turn->options, "tools"),
+                          json_pack("{so sO* so* sO*}", "name", name, "description",
+                                    dg_optional(fields, "description", JSON_STRING), "parameters",
+                                    free_form ? free_form_parameters(fields) : parameters_of(fields),
+                                    "strict", dg_optional(fields, "strict", JSON_TRUE)));
+}
+
+static void read_list(struct dg_turn *turn, const struct dg_place *tools, json_t *space)
+{
+    for (size_t i = 0; i < json_array_size(dg_allow(tools, JSON_ARRAY)); i++) {
+        struct dg_place tool = dg_item(tools, i), fields = dg_fields_of(&tool);
+        struct dg_place members = dg_member(&fields, "tools");
+        dg_demand(&tool, JSON_OBJECT);
+        const json_t *type = dg_optional(&tool, "type", JSON_STRING);
+        /* To Anthropic, `custom` is an ordinary function. */
+        if (!type || dg_spells(type, "function") || dg_member(&fields, "input_schema").json)
+            declare(turn, &fields, space, false);
+        else if (dg_spells(type, "custom"))
+            declare(turn, &fields, space, true);
+        else if (dg_spells(type, "namespace") && !space)
+            read_list(turn, &members, dg_required(&fields, "name", JSON_STRING));
+    }
+}
+
+void dg_read_tools(struct dg_turn *turn, const struct dg_place *tools)
+{
+    read_list(turn, tools, NULL);
+}
+
+static void keep_allowed(struct dg_turn *turn, const struct dg_place *allowed)
+{
+    json_t *names = json_object(), *kept = json_array(), *tools = json_object_get(turn->options, "tools");
+    for (size_t i = 0; i < json_array_size(dg_demand(allowed, JSON_ARRAY)); i++) {
+        struct dg_place entry = dg_item(allowed, i), fields = dg_fields_of(&entry);
+        json_t *name = dg_member(&fields, "name").json ? dg_tool_name(&fields) : NULL;
+        json_object_set_new(names, json_string_value(name), name);
+    }
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i);
+        if (json_object_get(names, json_string_value(json_object_get(tool, "name"))))
+            json_array_append(kept, tool);
+    }
+    json_object_set_new(turn->options, "tools", kept);
+    json_decref(names);
+}
+
+static json_t *choice_of(struct dg_turn *turn, const struct dg_place *choice)
+{
+    if (json_is_string(choice->json))
+        return json_incref(choice->json);
+    if (!dg_allow(choice, JSON_OBJECT))
+        return NULL;
+    struct dg_place type = dg_member(choice, "type"), fields = dg_fields_of(choice);
+    struct dg_place allowed = dg_member(&fields, "tools");
+    if (dg_spells(type.json, "auto") || dg_spells(type.json, "none"))
+        return json_incref(type.json);
+    if (dg_spells(type.json, "any"))
+        return json_string("required");
+    if (dg_spells(type.json, "allowed_tools")) {
+        keep_allowed(turn, &allowed);
+        return json_incref(dg_required(&fields, "mode", JSON_STRING));
+    }
+    if (dg_spells(type.json, "function") || dg_spells(type.json, "custom") || dg_spells(type.json, "tool"))
+        return json_pack("{so}", "name", dg_tool_name(&fields));
+    dg_reject(&type, "unsupported", "must name a tool that the client runs");
+    return NULL;
+}
+
+void dg_read_tool_choice(struct dg_turn *turn)
+{
+    const struct dg_place *body = &turn->exchange->body;
+    struct dg_place choice = dg_member(body, "tool_choice");
+    json_object_set_new(turn->options, "tool_choice", choice_of(turn, &choice));
+    turn->one_call = json_is_false(dg_optional(body, "parallel_tool_calls", JSON_TRUE)) ||
+                     json_is_true(dg_optional(&choice, "disable_parallel_tool_use", JSON_TRUE));
+}
+
+json_t *dg_tool_call_fields(const struct dg_turn *turn, const json_t *call)
+{
+    json_t *name = json_object_get(call, "name"), *arguments = json_object_get(call, "arguments");
+    json_t *tool = json_object_get(turn->tools, json_string_value(name));
+    json_t *input = json_object_get(arguments, "input");
+    bool free_form = json_is_true(json_object_get(tool, "custom"));
+    /* Arguments in another shape go to the tool as they are, and its complaint goes to the model. */
+    bool plain = free_form && json_is_string(input) && json_object_size(arguments) == 1;
+    return json_pack("{sO sO* so}", "name", tool ? json_object_get(tool, "name") : name, "namespace",
+                     json_object_get(tool, "namespace"), free_form ? "input" : "arguments",
+                     plain ? json_incref(input) : dg_text_of_json(arguments));
+}

@@ -1,0 +1,109 @@
+/* The one path by which every route generates. A dialect reads a body into the daemon's options, and spells
+ * the reply, which is a series of parts: thoughts, texts and calls. */
+#ifndef DG_CLIENT_HTTP_TURN_H
+#define DG_CLIENT_HTTP_TURN_H
+
+#include "client/http/exchange.h"
+
+enum dg_part_kind { DG_PART_THOUGHT, DG_PART_TEXT, DG_PART_CALL };
+
+struct dg_part {
+    enum dg_part_kind kind;
+    size_t index;  /* among the reply's parts */
+    json_t *value; /* the daemon's {id, name, arguments}, or the text, which is NULL until the part closes */
+};
+
+enum dg_finish { DG_FINISH_STOP, DG_FINISH_LENGTH, DG_FINISH_CALLS };
+
+struct dg_usage {
+    json_int_t prompt, cached, output, thought;
+};
+
+struct dg_turn;
+
+struct dg_dialect {
+    void (*read)(struct dg_turn *turn);
+    json_t *(*whole)(struct dg_turn *turn); /* the body of a response that is not streamed */
+
+    /* Optional. Returns how many bytes of `turn->text` are final; at least `turn->sent`, and whole
+     * characters. The rest is held back, or dropped if this calls dg_turn_cut(). */
+    size_t (*screen)(struct dg_turn *turn);
+
+    /* These write a stream, and may be NULL. Each part is opened, added to unless it is a call, and closed.
+     */
+    void (*begin)(struct dg_turn *turn);
+    void (*open)(struct dg_turn *turn, const struct dg_part *part);
+    void (*add)(struct dg_turn *turn, const struct dg_part *part, json_t *text);
+    void (*close)(struct dg_turn *turn, const struct dg_part *part);
+    void (*end)(struct dg_turn *turn);
+    void (*fail)(struct dg_turn *turn); /* NULL: OpenAI's error as an event */
+    void (*ping)(struct dg_turn *turn); /* NULL: a comment */
+};
+
+extern const struct dg_dialect dg_chat_dialect, dg_responses_dialect, dg_messages_dialect,
+    dg_completions_dialect, dg_infill_dialect;
+
+struct dg_turn {
+    struct dg_exchange *exchange;
+    const struct dg_dialect *dialect;
+
+    /* What `read` sets. */
+    const char *method;
+    json_t *options;
+    json_t *tools; /* by the name that the model sees: {name, namespace, custom} as the client knows it */
+    bool stream;
+    bool one_call;
+
+    /* The reply so far. */
+    char id[25];
+    json_int_t created;
+    json_t *model;
+    struct dg_buffer parts; /* of struct dg_part */
+    size_t calls;
+    struct dg_buffer text; /* of the last part, while that is open */
+    size_t sent;           /* how much of it is final */
+    struct dg_usage usage;
+    enum dg_finish finish;
+    json_t *result; /* the daemon's, at the end */
+
+    uint32_t request;
+    double first_output_ms; /* by dg_clock_ms(), or 0 */
+    bool begun, open, cut, over;
+
+    /* The dialects' own. */
+    json_int_t events;
+    json_t *stop; /* the stop string that was met; borrowed */
+};
+
+/* Reads the exchange's body. Problems, here and below, go to the exchange. */
+void dg_turn_read(struct dg_turn *turn, struct dg_exchange *exchange, const struct dg_dialect *dialect);
+
+/* Runs to the end; a stream only until the daemon has accepted it, so that a refusal gets its HTTP status. */
+void dg_turn_start(struct dg_turn *turn);
+
+/* Waits until a stream has written more, or is over. */
+void dg_turn_continue(struct dg_turn *turn);
+
+/* The body of a response that is not streamed. */
+json_t *dg_turn_whole(struct dg_turn *turn);
+
+/* How many tokens the prompt has, without running the model. */
+json_int_t dg_turn_count(struct dg_turn *turn);
+
+void dg_turn_free(struct dg_turn *turn);
+
+/* For dialects. */
+
+/* Ends the reply with what is final so far. */
+void dg_turn_cut(struct dg_turn *turn, enum dg_finish finish);
+
+size_t dg_turn_part_count(const struct dg_turn *turn);
+struct dg_part *dg_turn_part(const struct dg_turn *turn, size_t index);
+
+/* All parts of a kind as one new string. */
+json_t *dg_turn_text(const struct dg_turn *turn, enum dg_part_kind kind);
+
+/* Adds the daemon's warnings, if it gave any, to `object` and returns that. */
+json_t *dg_turn_warn(const struct dg_turn *turn, json_t *object);
+
+#endif

@@ -1,0 +1,307 @@
+"""What each route asks of the daemon and makes of its events, against a scripted one."""
+
+import copy
+import json
+import random
+import time
+
+import pytest
+
+from agent_requests import BODIES
+from gateway import CHAT, MESSAGES, RESPONSES, WEATHER, Gateway, answer_of, events_of
+from harness import TINY_GEMMA4
+from protocol import user
+
+HELLO = {"messages": user("hello")}
+LEAST = {CHAT: HELLO, MESSAGES: HELLO, RESPONSES: {"input": "hello"}}
+GAP = {"input_prefix": "a\n", "prompt": "  b", "input_suffix": "\nz"}
+LEAST |= {"/v1/completions": {"prompt": "hello"}, "/infill": GAP}
+
+
+@pytest.fixture
+def gateway(scripted):
+    with Gateway(scripted) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def real(daemon):
+    with Gateway(daemon) as shared:
+        yield shared
+
+
+@pytest.fixture
+def exchange(gateway, scripted):
+    """Send a body, play events (a string is text, a pair a call), and return the options and the answer."""
+
+    def run(route, body, *events, finish="stop", **result):
+        scripted.hang_up()
+        connection = gateway.send(route, body)
+        options = scripted.expect("fill" if route == "/infill" else "generate")
+        for number, event in enumerate(events):
+            if isinstance(event, str):
+                scripted.event("text", text=event)
+            else:
+                scripted.event("call", call={"id": f"c{number}", "name": event[0], "arguments": event[1]})
+        if finish == "cancelled":
+            scripted.expect("cancel")
+        scripted.finish(finish, **result)
+        status, answer = answer_of(connection)
+        assert status == 200, answer
+        return options, answer
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "route, fields, options",
+    [
+        (CHAT, {"temperature": 0, "top_p": 1, "seed": -1, "stop": "", "priority": 3, "max_tokens": -1}, {}),
+        (CHAT, {"max_tokens": 1, "max_completion_tokens": 9, "steps": 4}, {"max_tokens": 9, "steps": 4}),
+        (CHAT, {"reasoning_effort": "none", "stop": ["a"]}, {"think": False, "stop": ["a"]}),
+        (CHAT, {"chat_template_kwargs": {"enable_thinking": True}}, {"think": True}),
+        (CHAT, {"response_format": {"type": "json_object"}}, {"schema": {"type": "object"}}),
+        (
+            CHAT,
+            {"tool_choice": {"type": "function", "function": {"name": "f"}}},
+            {"tool_choice": {"name": "f"}},
+        ),
+        (MESSAGES, {"tool_choice": {"type": "tool", "name": "f"}}, {"tool_choice": {"name": "f"}}),
+        (MESSAGES, {"tool_choice": {"type": "any"}}, {"tool_choice": "required"}),
+        (MESSAGES, {"thinking": {"type": "adaptive"}, "tools": [{"type": "web_search_1"}]}, {"think": True}),
+        (
+            RESPONSES,
+            {
+                "tools": [WEATHER, {"name": "f", "strict": True}],
+                "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}]},
+            },
+            {"tools": [{"name": "f", "strict": True}], "tool_choice": "required"},
+        ),
+    ],
+)
+def test_fields_become_options(exchange, route, fields, options):
+    assert exchange(route, LEAST[route] | fields)[0] == HELLO | {"stream": True} | options
+
+
+def test_a_left_to_right_model_takes_the_temperature(start_daemon):
+    with Gateway(start_daemon(model=TINY_GEMMA4)) as gateway:
+
+        def texts(**fields):
+            body = {"prompt": "a", "max_tokens": 8, "ignore_eos": True} | fields
+            return {gateway.post("/v1/completions", **body, seed=n)["choices"][0]["text"] for n in range(3)}
+
+        assert len(texts(temperature=5, top_k=-1)) == 3
+        assert len(texts(temperature=0) | texts(temperature=5, top_k=1) | texts(temperature=5, top_p=0)) == 1
+
+
+def test_a_history_keeps_its_order_and_results_find_their_calls(exchange):
+    def use(id, n):
+        return {"type": "tool_use", "id": id, "name": "f", "input": {"n": n}}
+
+    def result(id, content, **more):
+        return {"type": "tool_result", "tool_use_id": id, "content": content, **more}
+
+    thought = {"type": "thinking", "thinking": "hm", "signature": "x"}
+    note = {"type": "document", "source": {"type": "text", "data": "note"}}
+    messages = [
+        *user("go"),
+        {"role": "assistant", "content": [thought, {"type": "text", "text": "so"}, use("a", 1), use("b", 2)]},
+        {"role": "system", "content": "later"},
+        *user([result("b", "two", is_error=True), result("a", [{"type": "image"}]), note]),
+        {"role": "assistant", "content": [use("a", 3), use("c", 4)]},
+        *user([result("a", "three")]),
+    ]
+    options, _ = exchange(MESSAGES, {"system": "x-anthropic-billing-header: 1\nrules", "messages": messages})
+
+    def round_of(*pairs):
+        calls = [{"name": "f", "arguments": {"n": n}} for n, _ in pairs]
+        responses = [{"name": "f", "response": text} for _, text in pairs]
+        return {"role": "assistant", "tool_calls": calls, "tool_responses": responses}
+
+    assert options["messages"] == [
+        {"role": "system", "content": "rules"},
+        *user("go"),
+        {"role": "assistant", "reasoning": "hm", "content": "so"},
+        round_of((1, "[image left out: this model reads only text]"), (2, "Error:\ntwo")),
+        {"role": "system", "content": "later"},
+        *user("note"),
+        round_of((3, "three"), (4, None)),
+    ]
+
+
+def test_free_form_and_namespaced_tools_come_back_as_declared(exchange):
+    patch = {"type": "custom", "name": "patch", "format": {"type": "grammar", "definition": "start: X"}}
+    tools = [patch, {"type": "namespace", "name": "mcp", "tools": [{"type": "function", **WEATHER}]}]
+    calls = [("patch", {"input": "+a\n"}), ("mcp__get_weather", {"city": "Oslo"})]
+    options, events = exchange(
+        RESPONSES, {"input": "go", "tools": tools, "stream": True}, *calls, finish="calls"
+    )
+    assert [tool["name"] for tool in options["tools"]] == [name for name, _ in calls]
+    assert "start: X" in options["tools"][0]["parameters"]["properties"]["input"]["description"]
+    output = events[-1]["response"]["output"]
+    assert output == [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert (output[0]["type"], output[0]["input"]) == ("custom_tool_call", "+a\n")
+    assert (output[1]["namespace"], output[1]["name"]) == ("mcp", "get_weather")
+    options, _ = exchange(RESPONSES, {"input": user("go") + output, "tools": tools})
+    assert [tuple(call.values()) for call in options["messages"][1]["tool_calls"]] == calls
+
+
+def test_calls_are_numbered_or_limited_to_one(exchange):
+    calls = [("f", {"x": 0.1}), ("g", {})]
+    _, chunks = exchange(CHAT, HELLO | {"stream": True}, *calls, finish="calls")
+    sent = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    assert [(call["index"], call["function"]["arguments"]) for call in sent] == [(0, '{"x":0.1}'), (1, "{}")]
+    _, answer = exchange(CHAT, HELLO | {"parallel_tool_calls": False}, *calls, finish="cancelled")
+    (choice,) = answer["choices"]
+    assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
+    assert [call["id"] for call in choice["message"]["tool_calls"]] == ["c0"]
+
+
+def test_a_stop_sequence_is_found_however_the_text_is_split(exchange):
+    chance = random.Random(1)
+    for _ in range(60):
+        text, stop = ("".join(chance.choices("aé\0\n", k=size)) for size in (12, chance.randint(1, 3)))
+        cuts = [0, *sorted(chance.sample(range(1, 12), 4)), 12]
+        pieces = [text[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+        body = HELLO | {"stop_sequences": [stop], "stream": True}
+        _, events = exchange(MESSAGES, body, *pieces, finish="cancelled" if stop in text else "stop")
+        sent = "".join(event["delta"]["text"] for event in events if event["type"] == "content_block_delta")
+        assert sent == text.partition(stop)[0]
+        assert events[-2]["delta"]["stop_sequence"] == (stop if stop in text else None)
+
+
+def test_infill_as_llama_vim_asks(exchange):
+    fields = ["content", "timings/prompt_n", "timings/predicted_per_second", "truncated", "tokens_cached"]
+    body = GAP | {"n_predict": 128, "stop": [], "n_indent": 2, "top_k": 40, "samplers": ["top_k", "infill"]}
+    body |= {"id_slot": 0, "stream": False, "cache_prompt": True, "response_fields": fields}
+    result = {
+        "usage": {"prompt_tokens": 50, "cached_tokens": 32, "output_tokens": 8},
+        "timing": {"generate_ms": 500.0},
+        "warnings": [{"code": "windowed"}],
+    }
+    options, answer = exchange("/infill", body, "c\n\n ", " d\n", " e\n  f", finish="cancelled", **result)
+    assert (options["before"], options["after"], options["priority"]) == ("a\n  b", "\nz", "interactive")
+    assert [answer[field] for field in fields] == ["c\n\n  d", 18, 16, True, 32] and "model" not in answer
+    assert exchange("/infill", body, "c\n  d")[1]["content"] == "c\n  d"
+    _, answer = exchange("/infill", GAP | {"n_predict": 0}, "c")
+    assert (answer["content"], answer["stop_type"]) == ("", "limit")
+    _, events = exchange("/infill", GAP | {"stream": True}, "c", "d")
+    assert [(event["content"], event["stop"]) for event in events] == [("c", False), ("d", False), ("", True)]
+
+
+@pytest.mark.parametrize("finish, kept", [("cancelled", "c"), ("stop", "c\nd")])
+def test_infill_out_of_time_ends_at_a_line_unless_it_was_done(gateway, scripted, finish, kept):
+    connection = gateway.send("/infill", GAP | {"t_max_predict_ms": 1})
+    scripted.expect("fill")
+    time.sleep(0.01)
+    scripted.event("text", text="c\nd")
+    scripted.expect("cancel")
+    scripted.finish(finish)
+    assert answer_of(connection)[1]["content"] == kept
+
+
+def test_infill_shows_the_newest_excerpts_that_fit(real):
+    def tokens(*texts):
+        extra = [{"filename": "f", "text": text} for text in texts]
+        return real.post("/infill", **GAP, input_extra=extra, n_predict=0)["tokens_evaluated"]
+
+    assert tokens() < tokens("new") == tokens("old " * 9000, "new")
+
+
+def test_a_raw_completion(exchange):
+    options, answer = exchange("/v1/completions", {"prompt": ["a"], "echo": True}, "b", "c", finish="length")
+    assert (options["prompt"], answer["choices"][0]["text"]) == ("a", "abc")
+    options, chunks = exchange("/v1/completions", {"prompt": [2, 5], "stream": True}, "b")
+    choices = [(chunk["choices"][0]["text"], chunk["choices"][0]["finish_reason"]) for chunk in chunks]
+    assert (options["tokens"], choices) == ([2, 5], [("b", None), ("", "stop")])
+
+
+def test_what_other_languages_write_is_taken(exchange):
+    """JavaScript cuts strings inside an emoji, and Rust's schemas have the largest u64."""
+    text, schema = "\ud83d 😀\ude00\\ud83d\0", {"maximum": 2**64 - 1, "minimum": -(2**63), "x": 1e300}
+    options, _ = exchange(CHAT, {"messages": user(text), "tools": [{"name": "f", "parameters": schema}]})
+    assert options["messages"] == user("\ufffd 😀\ufffd\\ud83d\0")
+    assert options["tools"][0]["parameters"] == schema | {"maximum": 2.0**64}
+
+
+@pytest.mark.parametrize("route", LEAST)
+def test_a_failure_has_a_status_before_the_stream_and_an_event_in_it(gateway, scripted, route):
+    for begun in (False, True):
+        scripted.hang_up()
+        connection = gateway.send(route, LEAST[route] | {"stream": True})
+        scripted.expect("fill" if route == "/infill" else "generate")
+        scripted.event("progress", stage="loading", done=1, total=2)
+        if begun:
+            scripted.event("text", text="a")
+        scripted.event("done", error={})
+        scripted.respond(error={"code": "busy", "message": "too many"})
+        status, answer = answer_of(connection)
+        (error,) = [part["error"] for part in (answer if begun else [answer]) if "error" in part]
+        assert (status, error["message"], error["type"]) == (
+            200 if begun else 429,
+            "too many",
+            "rate_limit_error",
+        )
+    assert route != RESPONSES or answer[-1]["response"]["status"] == "failed"
+
+
+def test_stopping_tells_a_stream_why_it_ends(gateway, scripted):
+    connection = gateway.send(CHAT, HELLO | {"stream": True})
+    scripted.expect()
+    scripted.event("progress", stage="queued", done=0, total=1)
+    events = events_of(connection.getresponse())
+    gateway.process.terminate()
+    assert list(events)[-1]["error"]["code"] == "shutting_down"
+
+
+@pytest.mark.parametrize(
+    "route, fields, param",
+    [
+        (CHAT, {"messages": None}, "messages"),
+        (CHAT, {"messages": user([{"type": "text", "text": 1}])}, "messages[0].content[0].text"),
+        (CHAT, {"messages": user([{"type": "image_url"}])}, "messages[0].content[0]"),
+        (CHAT, {"messages": [{"role": "tool", "tool_call_id": "x"}]}, "messages[0].tool_call_id"),
+        (CHAT, {"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
+        (CHAT, {"n": 2}, "n"),
+        (CHAT, {"logprobs": True}, "logprobs"),
+        (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
+        (
+            RESPONSES,
+            {"input": [{"type": "function_call", "name": "f", "arguments": "{"}]},
+            "input[0].arguments",
+        ),
+        (MESSAGES, {"messages": [{"role": "robot", "content": ""}]}, "messages[0].role"),
+        (MESSAGES, {"stop_sequences": [""]}, "stop_sequences[0]"),
+        ("/v1/completions", {"prompt": ["a", "b"]}, "prompt"),
+        ("/infill", {"input_suffix": None}, "input_suffix"),
+    ],
+)
+def test_a_mistake_names_its_field(real, route, fields, param):
+    status, answer = real.ask(route, LEAST[route] | fields)
+    assert (status, answer["error"]["param"]) == (400, param) and answer["error"]["message"].startswith(param)
+
+
+def places_in(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places_in(value[key])
+
+
+@pytest.mark.parametrize("route", LEAST)
+def test_a_damaged_request_is_answered_or_refused(real, route):
+    chance, statuses = random.Random(route), set()
+    whole = {"stop_sequences": ["a"], "input_extra": [{"text": "a"}], "response_fields": ["content"]}
+    whole |= {"echo": True, "tool_choice": {"type": "auto"}, "stream": True} | BODIES.get(route, LEAST[route])
+    whole = {key: value[:5] if isinstance(value, list) else value for key, value in whole.items()}
+    whole["tools"] = [{"type": "function", "name": "f", "parameters": {}}]
+    odd = [None, True, -1, 0.5, "", "\0", "text", "assistant", [], [None], [[]], {}, {"type": "custom"}]
+    for _ in range(80):
+        body = copy.deepcopy(whole)
+        for parent, key in chance.sample(list(places_in(body)), 2):
+            parent[key] = chance.choice(odd)
+        body |= {"width": 1, "max_tokens": 0, "max_output_tokens": 0}
+        status, answer = real.ask(route, body)
+        assert status == 200 or (status == 400 and answer["error"]["message"]), (json.dumps(body), answer)
+        statuses.add(status)
+    assert statuses == {200, 400}
