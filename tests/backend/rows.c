@@ -127,6 +127,27 @@ START_TEST(rows_agree_with_logits)
 }
 END_TEST
 
+/* Probabilities of exactly 0, as a mask gives, make p log p no number unless they are skipped. */
+START_TEST(the_entropy_is_finite_where_probabilities_vanish)
+{
+    if (!start(_i, make_model()))
+        return;
+    struct test_sequence sequence = test_sequence(&rig);
+    struct dg_segment canvas = test_canvas(&sequence, test_tokens(&rig, WIDTH), WIDTH, 1e-6F, false);
+    test_run(&rig, &canvas, 1);
+    for (size_t i = 0; i < WIDTH; i++) {
+        const float *logits = canvas.logits + i * VOCABULARY;
+        int vanished = 0;
+        for (int token = 0; token < VOCABULARY; token++)
+            vanished += exp((logits[token] - logits[canvas.rows[i].best]) / (double)canvas.temperature) == 0;
+        ck_assert_int_gt(vanished, VOCABULARY / 2);
+        ck_assert_float_finite(canvas.rows[i].entropy);
+        ck_assert_float_ge(canvas.rows[i].entropy, -SLACK);
+        ck_assert_float_lt(canvas.rows[i].entropy, 1);
+    }
+}
+END_TEST
+
 START_TEST(ties_go_to_the_lowest_id)
 {
     struct dg_model *model = make_model();
@@ -220,6 +241,7 @@ TEST_SUITE(rows)
 {
     tcase_add_checked_fixture(tests, NULL, finish);
     add_for_subjects(tests, rows_agree_with_logits, REFERENCE, 1);
+    add_for_subjects(tests, the_entropy_is_finite_where_probabilities_vanish, REFERENCE, 1);
     add_for_subjects(tests, ties_go_to_the_lowest_id, REFERENCE, 1);
     add_for_subjects(tests, a_logit_that_is_no_number_shows_in_the_entropy, REFERENCE, 1);
     add_for_subjects(tests, refuses_a_bad_batch_and_profiles_the_next, REFERENCE, 1);

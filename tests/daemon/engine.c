@@ -28,7 +28,9 @@ static struct dg_tokens reply;
 static uint32_t empty_above_width;
 static enum dg_failure next_batch_failure, next_open_failure;
 static sem_t *open_gate;
-static int opened;
+static useconds_t least_batch_us;
+static int opened, batches, cancelling_batch;
+static struct dg_job *latest;
 static bool guided; /* as a strict tool makes a reply */
 
 static int32_t say(const struct dg_segment *segment, uint32_t row)
@@ -47,7 +49,12 @@ static int fail_once(enum dg_failure *failure, struct dg_error *error)
 
 static int before_batch(const struct dg_batch *batch, struct dg_error *error)
 {
-    (void)batch;
+    for (uint32_t i = 0; i < batch->segment_count; i++)
+        ck_assert_msg(!batch->segments[i].logits, "the daemon asked for logits");
+    if (least_batch_us)
+        usleep(least_batch_us);
+    if (++batches == cancelling_batch)
+        dg_engine_cancel(engine, latest);
     return fail_once(&next_batch_failure, error);
 }
 
@@ -115,6 +122,7 @@ static struct dg_job *submit(bool stream)
     struct dg_job *job = dg_generation_create(assets, &params, &error);
     ck_assert_ptr_nonnull(job);
     job->stream = stream;
+    latest = job;
     dg_tokens_add(&job->tokens, PROMPT, PROMPT_TOKENS);
     dg_engine_submit(engine, job);
     return job;
@@ -220,6 +228,21 @@ START_TEST(the_next_request_works_after_a_failure)
 }
 END_TEST
 
+START_TEST(no_batch_follows_the_one_in_which_a_cancel_comes)
+{
+    struct dg_frame result;
+    start("A reply that is long enough to take several blocks, so that there is work left to be cancelled.");
+    batches = 0;
+    cancelling_batch = _i;
+    ck_assert_int_eq(generate(&result), DG_CODE_NONE);
+    ck_assert(dg_value_is(dg_map_get(&result.root, "finish"), "cancelled"));
+    ck_assert_int_eq(batches, _i);
+    cancelling_batch = 0;
+    dg_frame_free(&result);
+    stop();
+}
+END_TEST
+
 START_TEST(a_failed_load_after_an_unload_fails_only_those_waiting)
 {
     static struct dg_command unload;
@@ -308,12 +331,29 @@ START_TEST(every_row_of_the_benchmark_runs)
 }
 END_TEST
 
+/* A slow machine only lowers the rate. Counting every position of every step would raise it 16 times. */
+START_TEST(the_benchmarks_rate_counts_only_delivered_tokens)
+{
+    open_assets();
+    least_batch_us = 2000;
+    json_t *figures = bench("generate", (struct dg_settings){.vram = (uint64_t)22 << 30, .context = 4096});
+    double rate = json_number_value(json_object_get(figures, "generate_tok_s"));
+    ck_assert_double_gt(rate, 0);
+    ck_assert_double_le(rate, 256 / (16 * least_batch_us / 1e6));
+    least_batch_us = 0;
+    json_decref(figures);
+    dg_assets_release(assets);
+}
+END_TEST
+
 TEST_SUITE(engine)
 {
+    tcase_add_test(tests, the_benchmarks_rate_counts_only_delivered_tokens);
     tcase_add_test(tests, every_row_of_the_benchmark_runs);
     tcase_add_test(tests, thought_text_and_calls_have_their_own_fields);
     tcase_add_loop_test(tests, an_empty_reply_is_retried_narrower_and_then_reported, 0, 2);
     tcase_add_loop_test(tests, the_next_request_works_after_a_failure, 0, 3);
+    tcase_add_loop_test(tests, no_batch_follows_the_one_in_which_a_cancel_comes, 1, 5);
     tcase_add_test(tests, a_failed_load_after_an_unload_fails_only_those_waiting);
     tcase_add_test(tests, a_request_that_waits_for_a_load_is_told_so);
 }

@@ -25,6 +25,35 @@ def test_the_demo_answers_and_is_called_a_toy(demo_daemon):
     assert "toy" in errors and "not DiffusionGemma" in dgemma(demo_daemon, "status")[1]
 
 
+def test_a_thought_that_takes_the_whole_limit_warns_and_exits_with_4(demo_daemon):
+    status, out, errors = dgemma(demo_daemon, "--seed=1", "--think", "--max-tokens=6", "What is 3 + 4 + 5?")
+    assert (status, out) == (4, "") and re.search(r"warning: .*(thought|thinking)", errors)
+
+
+def test_speed_is_tokens_delivered_over_wall_time(daemon):
+    flags = [
+        "--raw",
+        "--ignore-end",
+        "--max-tokens=5",
+        "--steps=8",
+        "--min-steps=8",
+        "--stats",
+        "--json",
+        "a",
+    ]
+    _, out, errors = dgemma(daemon, *flags)
+    total_ms, speed = map(float, re.search(r"total +(\S+) ms, (\S+) tokens/s", errors).groups())
+    assert total_ms + 0.05 >= json.loads(out)["timing"]["generate_ms"]
+    assert 5e3 / (total_ms + 0.05) - 0.05 <= speed <= 5e3 / (total_ms - 0.05) + 0.05
+
+
+def test_status_names_the_device_that_was_taken(start_daemon):
+    daemon = start_daemon(device="auto", environment={"VK_DRIVER_FILES": "/no", "VK_ICD_FILENAMES": "/no"})
+    device = json.loads(dgemma(daemon, "status", "--json")[1])["device"]
+    assert device and f"device: {device}, reference tier" in daemon.log and "no usable GPU" in daemon.log
+    assert re.search(rf"^device +{re.escape(device)}", dgemma(daemon, "status")[1], re.MULTILINE)
+
+
 def test_the_ring_and_the_socket_give_the_same_reply(daemon):
     flags = ["--json", "--raw", "--seed=4", "--steps=2", "--ignore-end", "--max-tokens=20", "hello"]
     outcomes = [dgemma(daemon, *flags, *transport) for transport in ([], ["--no-ring"])]

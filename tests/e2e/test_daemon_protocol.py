@@ -75,6 +75,17 @@ def test_a_bad_request_names_its_field(client, method, options, named):
     assert error.code == "bad_request" and named in error.message
 
 
+def test_a_bad_option_fails_only_its_request(daemon, client):
+    running = client.send("generate", **ENDLESS)
+    client.next_event(running, "draft")
+    for sender in (client, daemon.connect()):
+        for option in ({"width": 10**6}, {"steps": 0}, {"t_max": float("nan")}, {"tokens": [10**9]}):
+            assert refusal(sender, "generate", **{"tokens": [2]} | option).code == "bad_request"
+        assert sender.call("generate", tokens=[2], max_tokens=1, steps=1)["usage"]["steps"]
+    assert client.call("cancel", id=running) is True
+    assert client.result(running)["finish"] == "cancelled"
+
+
 def test_odd_but_valid_requests(client):
     assert refusal(client, "nonsense").code == "unknown_method"
     for request, parameters in enumerate([[], [{}], [[]], [None], [{"nonsense": None}]], 100):

@@ -86,6 +86,14 @@ def test_the_system_unit_is_confined_but_leaves_drivers_room(installed):
     assert not holds["PrivateDevices"] and not holds["MemoryDenyWriteExecute"] and not holds["PrivateUsers"]
 
 
+def test_a_failed_start_is_retried_without_end(installed):
+    for units in (installed.system_units, installed.user_units):
+        lines = (units / "dgemmad.service").read_text().splitlines()
+        assert {"Restart=on-failure", "StartLimitIntervalSec=0"} <= set(lines)
+        (final,) = [line for line in lines if line.startswith("RestartPreventExitStatus=")]
+        assert "1" not in final.partition("=")[2].split()
+
+
 def test_the_templates_chain_each_gpu_to_haproxy(installed):
     for units in (installed.system_units, installed.user_units):
         daemon, listener, gateway = (

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "gpu/state.h"
 #include "gpu/vulkan.h"
 #include "tests/backend/subjects.h"
 #include "tests/support/random_model.h"
@@ -53,6 +54,41 @@ static int32_t exercise(struct dg_backend *backend)
     test_arena_free(&arena);
     return best;
 }
+
+/* The host can read only mapped memory, and the tables in it go the other way. */
+static uint64_t readable_bytes;
+
+static void note_readable_bytes(void *backend)
+{
+    const struct dg_gpu *gpu = backend;
+    readable_bytes = gpu->device.host_bytes - gpu->tables.size;
+}
+
+START_TEST(a_step_reads_back_under_a_kilobyte_a_row)
+{
+    struct dg_backend *backend = subject_open(subject_of(_i));
+    if (!backend)
+        return;
+    struct test_arena arena = {0};
+    struct test_recipe recipe = test_recipe();
+    recipe.vocabulary = 2048;
+    struct test_rig rig;
+    test_rig_open(&rig, backend, test_random_model(&arena, &recipe), 1, 64, 64);
+    struct test_sequence sequence = test_sequence(&rig);
+    struct dg_segment canvas =
+        test_canvas(&sequence, test_tokens(&rig, recipe.canvas), recipe.canvas, 1, false);
+    struct dg_batch batch = {
+        .segments = &canvas, .segment_count = 1, .meanwhile = note_readable_bytes, .user = backend};
+    struct dg_error error;
+    ck_assert_int_eq(backend->ops->run(backend, &batch, &error), 0);
+    ck_assert_uint_gt(readable_bytes, (uint64_t)recipe.canvas * recipe.vocabulary * sizeof(float));
+    canvas.logits = NULL;
+    ck_assert_int_eq(backend->ops->run(backend, &batch, &error), 0);
+    ck_assert_uint_lt(readable_bytes, (uint64_t)rig.capacity.output_rows * 1024);
+    test_rig_close(&rig);
+    test_arena_free(&arena);
+}
+END_TEST
 
 static bool has_validation_layer(void)
 {
@@ -122,6 +158,7 @@ END_TEST
 TEST_SUITE(device)
 {
     tcase_add_test(tests, a_device_that_is_not_there_is_named);
+    add_for_gpus(tests, a_step_reads_back_under_a_kilobyte_a_row, 1);
     add_for_gpus(tests, validation_is_silent, 1);
     add_for_gpus(tests, a_damaged_pipeline_cache_is_replaced, 1);
 }

@@ -182,6 +182,17 @@ START_TEST(takes_a_megabyte_word)
 }
 END_TEST
 
+START_TEST(takes_a_megabyte_of_minified_code)
+{
+    static const char code[] = "function(a,b){return[a.bc,\"\u00e9\"].map(c=>c+b)};";
+    struct dg_text text = {0};
+    while (text.length < 1 << 20)
+        dg_text_add(&text, code, strlen(code));
+    ck_assert_uint_lt(assert_round_trip(small_tokenizer(), dg_text_view(&text), false), text.length);
+    dg_text_free(&text);
+}
+END_TEST
+
 START_TEST(detokenizes_to_valid_utf8)
 {
     /* Each maximal broken sequence is one U+FFFD, as Unicode recommends. */
@@ -261,6 +272,7 @@ TEST_SUITE(tokenizer)
     tcase_add_test(tests, any_accepted_vocabulary_keeps_text_whole);
     tcase_add_test(tests, random_text_round_trips);
     tcase_add_test(tests, takes_a_megabyte_word);
+    tcase_add_test(tests, takes_a_megabyte_of_minified_code);
     tcase_add_test(tests, detokenizes_to_valid_utf8);
     tcase_add_test(tests, opens_a_model_file);
     tcase_add_test(tests, matches_the_conformance_strings);
