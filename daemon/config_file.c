@@ -2,62 +2,46 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <iconv.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "proto/encoding.h"
+#include "proto/utf8.h"
 
 enum { MAX_CONFIG_BYTES = 64 << 10 };
 
-struct config_text {
-    char raw[MAX_CONFIG_BYTES + 1];
-    char converted[2 * MAX_CONFIG_BYTES];
-};
-
-static int read_file(const char *path, char *bytes, size_t *size, struct dg_error *error)
+static int read_file(const char *path, struct dg_buffer *bytes, struct dg_error *error)
 {
+    char *room = dg_buffer_reserve(bytes, MAX_CONFIG_BYTES + 1);
+    if (!room)
+        return dg_fail(error, DG_NO_MEMORY, "no memory to read the config file");
     FILE *file = fopen(path, "rbe");
     if (!file)
         return dg_fail(error, DG_INVALID, "cannot open the config file %.300s: %m", path);
-    *size = fread(bytes, 1, MAX_CONFIG_BYTES + 1, file);
+    bytes->size = fread(room, 1, MAX_CONFIG_BYTES + 1, file);
     int cause = ferror(file) ? errno : 0;
     fclose(file);
     if (cause)
         return dg_fail(error, DG_INVALID, "cannot read the config file %.300s: %s", path, strerror(cause));
-    if (*size > MAX_CONFIG_BYTES)
+    if (bytes->size > MAX_CONFIG_BYTES)
         return dg_fail(error, DG_INVALID, "%.300s is no config file: it has over %d bytes", path,
                        MAX_CONFIG_BYTES);
     return 0;
 }
 
-static bool convert_utf16(struct config_text *text, size_t *size)
+/* Leaves the text terminated. What is no Unicode stays as it is, since a path may be any bytes. */
+static int decode(const char *path, struct dg_buffer *text, const struct dg_buffer *bytes,
+                  struct dg_error *error)
 {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1)
-        return false;
-    char *in = text->raw, *out = text->converted;
-    size_t room = sizeof text->converted - 1;
-    bool converted = iconv(converter, &in, size, &out, &room) != (size_t)-1;
-    iconv_close(converter);
-    *size = (size_t)(out - text->converted);
-    return converted;
-}
-
-/* Returns terminated UTF-8 without a byte-order mark, or NULL if the file is not text. */
-static char *decode(struct config_text *text, size_t size)
-{
-    char *start = text->raw;
-    if (size >= 2 && (!memcmp(start, "\xff\xfe", 2) || !memcmp(start, "\xfe\xff", 2))) {
-        if (!convert_utf16(text, &size))
-            return NULL;
-        start = text->converted;
+    struct dg_encoding encoding = dg_detect_encoding(bytes->data, bytes->size);
+    const char *problem = dg_decode(text, encoding, bytes->data, bytes->size);
+    if (encoding.charset == DG_LATIN1) {
+        text->size = 0;
+        dg_buffer_append(text, bytes->data, bytes->size);
     }
-    if (memchr(start, '\0', size))
-        return NULL;
-    start[size] = '\0';
-    return strncmp(start, "\xef\xbb\xbf", 3) == 0 ? start + 3 : start;
+    if (dg_buffer_append(text, "", 1) < 0)
+        return dg_fail(error, DG_NO_MEMORY, "no memory to read the config file");
+    return problem ? dg_fail(error, DG_INVALID, "the config file %.300s %s", path, problem) : 0;
 }
 
 static char *trim(char *text)
@@ -89,6 +73,18 @@ static char *bare_value(char *value)
     return trim(value);
 }
 
+/* A no-break space, as from a web page, cannot be seen in the file or in a message that quotes it. */
+static uint32_t invisible_in(const char *text, size_t length)
+{
+    uint32_t character;
+    for (size_t at = 0; at < length; at++)
+        if (dg_utf8_decode(text + at, length - at, &character) &&
+            (character == 0xa0 || (character >= 0x2000 && character <= 0x200b) || character == 0x202f ||
+             character == 0x3000 || character == 0xfeff))
+            return character;
+    return 0;
+}
+
 static int read_line(char *line, dg_config_entry_fn *entry, void *user, struct dg_error *error)
 {
     line = trim(line);
@@ -110,25 +106,30 @@ static int read_line(char *line, dg_config_entry_fn *entry, void *user, struct d
 static int read_lines(const char *path, char *rest, dg_config_entry_fn *entry, void *user,
                       struct dg_error *error)
 {
-    if (!rest)
-        return dg_fail(error, DG_INVALID, "%.300s is no config file: it is not text", path);
     for (unsigned number = 1; rest; number++) {
         struct dg_error mistake;
-        if (read_line(strsep(&rest, "\n"), entry, user, &mistake))
-            return dg_fail(error, DG_INVALID, "%.200s:%u: %.280s", path, number, mistake.message);
+        char *line = strsep(&rest, "\n");
+        uint32_t invisible = invisible_in(line, strcspn(line, "#"));
+        if (!read_line(line, entry, user, &mistake))
+            continue;
+        if (invisible)
+            return dg_fail(error, DG_INVALID,
+                           "%.200s:%u: %.230s; the line has the invisible character U+%04X", path, number,
+                           mistake.message, invisible);
+        return dg_fail(error, DG_INVALID, "%.200s:%u: %.280s", path, number, mistake.message);
     }
     return 0;
 }
 
 int dg_config_read(const char *path, dg_config_entry_fn *entry, void *user, struct dg_error *error)
 {
-    struct config_text *text = malloc(sizeof *text);
-    if (!text)
-        return dg_fail(error, DG_NO_MEMORY, "no memory to read the config file");
-    size_t size;
-    int result = read_file(path, text->raw, &size, error);
+    struct dg_buffer bytes = {0}, text = {0};
+    int result = read_file(path, &bytes, error);
     if (!result)
-        result = read_lines(path, decode(text, size), entry, user, error);
-    free(text);
+        result = decode(path, &text, &bytes, error);
+    if (!result)
+        result = read_lines(path, text.data, entry, user, error);
+    dg_buffer_free(&bytes);
+    dg_buffer_free(&text);
     return result;
 }

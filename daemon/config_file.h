@@ -1,5 +1,4 @@
-/* The syntax of the config file: lines of `key = value`, blank lines and `#` comments, in UTF-8 or, after a
- * byte-order mark, UTF-16. */
+/* The syntax of the config file: lines of `key = value`, blank lines and `#` comments, in UTF-8 or UTF-16. */
 #ifndef DG_DAEMON_CONFIG_FILE_H
 #define DG_DAEMON_CONFIG_FILE_H
 

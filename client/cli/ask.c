@@ -25,7 +25,7 @@ static bool flags_agree(const struct dg_invocation *invocation)
         dg_say("--special needs --raw");
         return false;
     }
-    static const char *const chat_only[] = {"system", "think",       "preserve-thinking",
+    static const char *const chat_only[] = {"system", "system-file", "think", "preserve-thinking",
                                             "tools",  "tool-choice", NULL};
     for (const char *const *name = chat_only; raw && *name; name++)
         if (dg_flag_given(invocation, *name)) {
@@ -35,12 +35,25 @@ static bool flags_agree(const struct dg_invocation *invocation)
     return true;
 }
 
+/* A raw prompt keeps every byte of them. */
+static int add_words(struct dg_buffer *prompt, const struct dg_invocation *invocation)
+{
+    if (dg_flag_given(invocation, "raw"))
+        return dg_input_add_words(prompt, invocation);
+    struct dg_buffer words = {0};
+    int status = dg_input_add_words(&words, invocation);
+    dg_input_add_pasted(prompt, words.data, words.size);
+    prompt->failed |= words.failed;
+    dg_buffer_free(&words);
+    return status;
+}
+
 /* Files come first, so that a second question about them finds them in the daemon's cache. */
 static int gather_prompt(struct dg_buffer *prompt, const struct dg_invocation *invocation)
 {
     if (dg_add_files(prompt, invocation, !dg_flag_given(invocation, "raw")) < 0)
         return DG_EXIT_FAILED;
-    if (dg_input_add_words(prompt, invocation) < 0)
+    if (add_words(prompt, invocation) < 0)
         return DG_EXIT_USAGE;
     if (dg_input_is_piped() && dg_input_add_text(prompt, NULL) < 0)
         return DG_EXIT_FAILED;
@@ -64,7 +77,7 @@ static int add_input(json_t *options, const struct dg_invocation *invocation)
         return DG_EXIT_DONE;
     }
     json_t *messages = json_pack("[o]", dg_new_message("user", prompt));
-    status = dg_set_system(messages, dg_flag_text(invocation, "system")) < 0 ? DG_EXIT_USAGE : DG_EXIT_DONE;
+    status = dg_add_system(messages, invocation);
     json_object_set_new(options, "messages", messages);
     return status;
 }

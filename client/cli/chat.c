@@ -153,7 +153,9 @@ static int converse(struct dg_chat *chat, struct dg_editor *editor)
     int outcome = DG_EXIT_DONE;
     while (!chat->finished && outcome < DG_EXIT_SIGNAL && dg_flush() == 0) {
         enum dg_entry kind = dg_editor_read(editor, &entry);
-        if (kind == DG_ENTRY_END)
+        if (kind == DG_ENTRY_FAILED)
+            outcome = DG_EXIT_FAILED;
+        if (kind == DG_ENTRY_END || kind == DG_ENTRY_FAILED)
             break;
         if (kind == DG_ENTRY_DROPPED || strspn(entry.data, " \t\n") == entry.size)
             continue;
@@ -175,14 +177,14 @@ static int set_up(struct dg_chat *chat)
     if (!name && !dg_flag_given(invocation, "continue"))
         dg_conversation_start(&chat->conversation);
     else if (dg_conversation_load(&chat->conversation, name) < 0)
-        return -1;
+        return DG_EXIT_FAILED;
     if (dg_add_form_options(invocation->options, invocation) < 0 ||
         dg_add_files(&chat->files, invocation, true) < 0)
-        return -1;
+        return DG_EXIT_FAILED;
     copy_settings(chat->conversation.document, invocation->options);
     for (const char *const *setting = settings; *setting; setting++)
         json_object_del(invocation->options, *setting);
-    return dg_set_system(chat->conversation.messages, dg_flag_text(invocation, "system"));
+    return dg_add_system(chat->conversation.messages, invocation);
 }
 
 static int open_and_converse(struct dg_chat *chat)
@@ -222,7 +224,9 @@ static int run(const struct dg_invocation *invocation)
         return DG_EXIT_USAGE;
     }
     struct dg_chat chat = {.invocation = invocation};
-    int status = set_up(&chat) < 0 ? DG_EXIT_FAILED : open_and_converse(&chat);
+    int status = set_up(&chat);
+    if (status == DG_EXIT_DONE)
+        status = open_and_converse(&chat);
     dg_conversation_free(&chat.conversation);
     dg_buffer_free(&chat.files);
     return status;

@@ -2,16 +2,16 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/conversation.h"
+#include "client/cli/output.h"
 #include "client/cli/terminal.h"
 #include "client/common/files.h"
 
 enum { HISTORY_LINES = 1000 };
-static const char fence[] = "\"\"\"", byte_order_mark[] = "\xef\xbb\xbf";
+static const char fence[] = "\"\"\"";
 
 static volatile sig_atomic_t interrupted;
 
@@ -24,7 +24,7 @@ static const char *prompt_of(EditLine *line)
 
 void dg_editor_open(struct dg_editor *editor, bool keep_history)
 {
-    *editor = (struct dg_editor){0};
+    *editor = (struct dg_editor){.input = {.fd = STDIN_FILENO, .name = "standard input"}};
     if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
         return;
     dg_terminal_use_utf8();
@@ -58,6 +58,7 @@ void dg_editor_close(struct dg_editor *editor)
         el_end(editor->line);
     if (editor->history)
         history_end(editor->history);
+    dg_stream_free(&editor->input);
 }
 
 static void note_interrupt(int number)
@@ -87,17 +88,21 @@ static enum dg_entry edit_line(struct dg_editor *editor, struct dg_buffer *entry
     return DG_ENTRY_LINE;
 }
 
-static enum dg_entry read_line(struct dg_buffer *entry)
+static enum dg_entry read_line(struct dg_stream *input, struct dg_buffer *entry)
 {
-    char *line = NULL;
-    size_t capacity = 0;
-    ssize_t length = getline(&line, &capacity, stdin);
-    if (length > 0) {
-        size_t mark = strncmp(line, byte_order_mark, strlen(byte_order_mark)) ? 0 : strlen(byte_order_mark);
-        dg_buffer_append(entry, line + mark, length - mark);
+    struct dg_buffer *text = &input->text;
+    for (size_t start = entry->size; entry->size - start <= DG_INPUT_BYTES;) {
+        const char *newline = text->size ? memchr(text->data, '\n', text->size) : NULL;
+        size_t length = newline ? (size_t)(newline + 1 - text->data) : text->size;
+        dg_buffer_append(entry, text->data, length);
+        dg_buffer_consume(text, length);
+        if (newline || input->at_end)
+            return entry->size > start ? DG_ENTRY_LINE : DG_ENTRY_END;
+        if (dg_stream_read(input) < 0)
+            return DG_ENTRY_FAILED;
     }
-    free(line);
-    return length > 0 ? DG_ENTRY_LINE : DG_ENTRY_END;
+    dg_say("%s has a line of over %s", input->name, dg_size_text(DG_INPUT_BYTES).text);
+    return DG_ENTRY_FAILED;
 }
 
 /* Appends a line without its end. A line that is only the fence is left out, and yields DG_ENTRY_BLOCK. */
@@ -105,7 +110,7 @@ static enum dg_entry append_line(struct dg_editor *editor, struct dg_buffer *ent
 {
     size_t start = entry->size;
     editor->prompt = prompt;
-    enum dg_entry kind = editor->line ? edit_line(editor, entry) : read_line(entry);
+    enum dg_entry kind = editor->line ? edit_line(editor, entry) : read_line(&editor->input, entry);
     while (entry->size > start &&
            (entry->data[entry->size - 1] == '\n' || entry->data[entry->size - 1] == '\r'))
         entry->size--;
@@ -122,7 +127,7 @@ static enum dg_entry read_block(struct dg_editor *editor, struct dg_buffer *entr
         dg_buffer_append(entry, "\n", 1);
     if (entry->size)
         entry->size--;
-    return kind == DG_ENTRY_DROPPED ? kind : DG_ENTRY_BLOCK;
+    return kind == DG_ENTRY_DROPPED || kind == DG_ENTRY_FAILED ? kind : DG_ENTRY_BLOCK;
 }
 
 enum dg_entry dg_editor_read(struct dg_editor *editor, struct dg_buffer *entry)

@@ -5,13 +5,14 @@
 #include <histedit.h>
 #include <limits.h>
 
-#include "proto/buffer.h"
+#include "client/cli/stream.h"
 
 struct dg_editor {
     EditLine *line; /* NULL when the input is not edited */
     History *history;
     char history_path[PATH_MAX]; /* "" when it is not kept */
     const char *prompt;
+    struct dg_stream input; /* when it is not edited */
 };
 
 enum dg_entry {
@@ -19,6 +20,7 @@ enum dg_entry {
     DG_ENTRY_BLOCK,   /* lines between two of """: always text, never a command */
     DG_ENTRY_DROPPED, /* by Ctrl-C */
     DG_ENTRY_END,
+    DG_ENTRY_FAILED, /* with a complaint */
 };
 
 /* The editor must not move afterwards. */

@@ -7,6 +7,7 @@
 
 const struct dg_flag dg_chat_flags[] = {
     {"system", 's', DG_FLAG_TEXT, "TEXT", NULL, "the system turn"},
+    {"system-file", 0, DG_FLAG_TEXT, "FILE", NULL, "read it from a text file"},
     {"file", 'f', DG_FLAG_TEXTS, "FILE", NULL, "put a text file before the prompt; may be repeated"},
     {"think", 't', DG_FLAG_SWITCH, NULL, "think", "think first; the thought goes to standard error"},
     {"preserve-thinking", 0, DG_FLAG_SWITCH, NULL, "preserve_thinking",
@@ -112,6 +113,31 @@ int dg_set_system(json_t *messages, const char *text)
         json_array_insert(messages, 0, message);
     json_decref(message);
     return 0;
+}
+
+int dg_add_system(json_t *messages, const struct dg_invocation *invocation)
+{
+    const char *given = dg_flag_text(invocation, "system"), *path = dg_flag_text(invocation, "system-file");
+    if (given && path) {
+        dg_say("--system and --system-file exclude each other");
+        return DG_EXIT_USAGE;
+    }
+    if (!given && !path)
+        return DG_EXIT_DONE;
+    struct dg_buffer text = {0};
+    int status = DG_EXIT_DONE;
+    if (given)
+        dg_input_add_pasted(&text, given, strlen(given));
+    else if (dg_input_text(&text, path) < 0)
+        status = DG_EXIT_FAILED;
+    if (dg_buffer_append(&text, "", 1) < 0) {
+        dg_say("the system turn does not fit in memory");
+        status = DG_EXIT_FAILED;
+    }
+    if (status == DG_EXIT_DONE && dg_set_system(messages, text.data) < 0)
+        status = DG_EXIT_USAGE;
+    dg_buffer_free(&text);
+    return status;
 }
 
 json_t *dg_new_message(const char *role, json_t *content)

@@ -18,6 +18,9 @@ int dg_add_files(struct dg_buffer *prompt, const struct dg_invocation *invocatio
 /* Sets or replaces the system turn of a conversation; "" removes it and NULL leaves it alone. */
 int dg_set_system(json_t *messages, const char *text);
 
+/* The same from --system or --system-file. Returns an exit status. */
+int dg_add_system(json_t *messages, const struct dg_invocation *invocation);
+
 /* Takes over `content`. */
 json_t *dg_new_message(const char *role, json_t *content);
 bool dg_has_role(const json_t *message, const char *role);

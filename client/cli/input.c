@@ -9,6 +9,7 @@
 #include "client/cli/output.h"
 #include "client/common/files.h"
 #include "client/common/rewrite.h"
+#include "proto/encoding.h"
 #include "proto/utf8.h"
 
 static const char *name_of(const char *path)
@@ -64,6 +65,16 @@ void dg_input_add(struct dg_buffer *prompt, const char *text, size_t length)
         append(prompt, "\n");
     }
     dg_buffer_append(prompt, text, length);
+}
+
+void dg_input_add_pasted(struct dg_buffer *prompt, const char *text, size_t length)
+{
+    if (!length)
+        return;
+    struct dg_encoding encoding = dg_detect_encoding(text, length);
+    size_t start = prompt->size, mark = encoding.charset == DG_UTF8 ? dg_mark_size(encoding) : 0;
+    dg_input_add(prompt, text + mark, length - mark - (text[length - 1] == '\r'));
+    dg_unify_line_ends(prompt, start);
 }
 
 static bool is_utf8_argument(const char *word)
@@ -134,7 +145,8 @@ json_t *dg_input_json(const char *path)
     json_t *json = NULL;
     if (dg_input_text(&text, path) == 0) {
         json_error_t error;
-        json = json_loadb(text.size ? text.data : "", text.size, JSON_ALLOW_NUL, &error);
+        json = json_loadb(text.size ? text.data : "", text.size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES,
+                          &error);
         if (!json)
             dg_say("%s:%d: not JSON: %s", path, error.line, error.text);
     }

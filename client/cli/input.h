@@ -18,6 +18,8 @@ int dg_input_add_words(struct dg_buffer *prompt, const struct dg_invocation *inv
 int dg_input_add_text(struct dg_buffer *prompt, const char *path);
 int dg_input_add_file(struct dg_buffer *prompt, const char *path); /* fenced, under its name */
 void dg_input_add(struct dg_buffer *prompt, const char *text, size_t length);
+/* For an argument such as "$(cat FILE)", which keeps the file's byte-order mark and CRs. */
+void dg_input_add_pasted(struct dg_buffer *prompt, const char *text, size_t length);
 
 /* Complain and return NULL on failure. */
 json_t *dg_input_json(const char *path);

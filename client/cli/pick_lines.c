@@ -1,19 +1,16 @@
 /* `dgemma pick --lines`: many picks in flight, printed in order as soon as their turn comes. */
-#include <errno.h>
 #include <poll.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/cli/daemon.h"
 #include "client/cli/output.h"
 #include "client/cli/pick.h"
-#include "client/common/files.h"
+#include "client/cli/stream.h"
 #include "client/common/json.h"
 #include "proto/utf8.h"
 
 enum {
     IN_FLIGHT = 128, /* enough to keep every batch full */
-    READ_BYTES = 64 << 10,
     LINE_BYTES = 1 << 20,
     BUSY_PAUSE_MS = 50,
 };
@@ -31,9 +28,8 @@ struct picker {
     int status;
     bool stopped;
 
-    int input;
-    struct dg_buffer unread;
-    bool started, at_end;
+    struct dg_stream input;
+    bool repaired; /* some line, which was mentioned */
     bool skipping; /* the rest of a line that is too long */
 
     struct line lines[IN_FLIGHT]; /* a ring */
@@ -49,45 +45,14 @@ static void stop(struct picker *picker, int status)
 
 /* Reading */
 
-/* UTF-16 comes from files rather than from streams, so it is read whole. */
-static const char *settle_encoding(struct picker *picker)
-{
-    struct dg_buffer *unread = &picker->unread, decoded = {0};
-    struct dg_encoding encoding = dg_detect_encoding(unread->data, unread->size);
-    if (encoding.charset != DG_UTF16_LE && encoding.charset != DG_UTF16_BE) {
-        dg_buffer_consume(unread, encoding.marked ? 3 : 0);
-        return NULL;
-    }
-    int failure = dg_read_all(unread, picker->input);
-    const char *problem =
-        failure ? strerror(-failure) : dg_decode(&decoded, encoding, unread->data, unread->size);
-    dg_buffer_free(unread);
-    *unread = decoded;
-    picker->at_end = true;
-    return problem;
-}
-
-static void read_more(struct picker *picker)
-{
-    char *room = dg_buffer_reserve(&picker->unread, READ_BYTES);
-    ssize_t count = room ? read(picker->input, room, READ_BYTES) : -1;
-    if (count < 0 && (errno == EINTR || errno == EAGAIN))
-        return;
-    const char *problem = count < 0 ? strerror(errno) : NULL;
-    picker->at_end = count == 0;
-    picker->unread.size += count > 0 ? count : 0;
-    if (count > 0 && !picker->started)
-        problem = settle_encoding(picker);
-    picker->started = true;
-    if (problem) {
-        dg_say("cannot read the input: %s", problem);
-        stop(picker, DG_EXIT_FAILED);
-    }
-}
-
 /* One bad byte in a log should not cost the line. */
-static json_t *text_of(const char *bytes, size_t length)
+static json_t *text_of(struct picker *picker, const char *bytes, size_t length)
 {
+    if (!picker->repaired && !dg_utf8_valid(bytes, length)) {
+        dg_say("line %zu of %s is not UTF-8; such bytes become U+FFFD", picker->taken + 1,
+               picker->input.name);
+        picker->repaired = true;
+    }
     struct dg_buffer text = {0};
     dg_utf8_repair(&text, bytes, length - (length && bytes[length - 1] == '\r'));
     json_t *string = text.failed ? NULL : json_stringn(text.size ? text.data : "", text.size);
@@ -102,15 +67,17 @@ static bool has_room(const struct picker *picker)
 
 static void take_lines(struct picker *picker)
 {
-    struct dg_buffer *unread = &picker->unread;
+    struct dg_buffer *unread = &picker->input.text;
     while (unread->size && has_room(picker)) {
         const char *newline = memchr(unread->data, '\n', unread->size);
         size_t length = newline ? (size_t)(newline - unread->data) : unread->size;
-        if (!newline && !picker->at_end && length <= LINE_BYTES)
+        if (!newline && !picker->input.at_end && length <= LINE_BYTES)
             return;
-        if (!picker->skipping)
-            picker->lines[picker->taken++ % IN_FLIGHT].text =
-                length > LINE_BYTES ? NULL : text_of(unread->data, length);
+        if (!picker->skipping) {
+            picker->lines[picker->taken % IN_FLIGHT].text =
+                length > LINE_BYTES ? NULL : text_of(picker, unread->data, length);
+            picker->taken++;
+        }
         picker->skipping = !newline;
         dg_buffer_consume(unread, length + (newline != NULL));
     }
@@ -156,15 +123,15 @@ static void wait_for_news(struct picker *picker)
 {
     struct pollfd sources[] = {
         {.fd = dgemma_fd(picker->client), .events = POLLIN},
-        {.fd = has_room(picker) && !picker->at_end ? picker->input : -1, .events = POLLIN},
+        {.fd = has_room(picker) && !picker->input.at_end ? picker->input.fd : -1, .events = POLLIN},
     };
     if (poll(sources, 2, picker->turned_away ? BUSY_PAUSE_MS : -1) == 0)
         picker->turned_away = false;
     dgemma_message *message;
     while (dgemma_next(picker->client, &message, 0, &picker->error) > 0)
         take_response(picker, message);
-    if (sources[1].revents)
-        read_more(picker);
+    if (sources[1].revents && dg_stream_read(&picker->input) < 0)
+        stop(picker, DG_EXIT_FAILED);
 }
 
 /* Printing */
@@ -210,13 +177,17 @@ static void print_ready(struct picker *picker)
 
 static bool is_done(const struct picker *picker)
 {
-    return picker->stopped || (picker->at_end && !picker->unread.size && picker->printed == picker->taken);
+    return picker->stopped ||
+           (picker->input.at_end && !picker->input.text.size && picker->printed == picker->taken);
 }
 
 int dg_pick_lines(const struct dg_invocation *invocation, dgemma_client *client, int input)
 {
-    struct picker picker = {.invocation = invocation, .client = client, .input = input};
-    for (;;) {
+    const char *path = dg_flag_text(invocation, "file");
+    struct picker picker = {.invocation = invocation,
+                            .client = client,
+                            .input = {.fd = input, .name = path ? path : "standard input"}};
+    while (!picker.stopped) {
         size_t printed = picker.printed;
         take_lines(&picker);
         send_lines(&picker);
@@ -232,6 +203,6 @@ int dg_pick_lines(const struct dg_invocation *invocation, dgemma_client *client,
         dgemma_error_free(picker.error);
     for (size_t i = 0; i < IN_FLIGHT; i++)
         clear(&picker.lines[i]);
-    dg_buffer_free(&picker.unread);
+    dg_stream_free(&picker.input);
     return picker.status;
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "client/common/document.h"
+#include "proto/utf8.h"
 
 #define BLANKS " \t\v\f\r"
 
@@ -57,13 +58,30 @@ bool dg_config_user_path(char path[PATH_MAX])
     return dg_path_xdg(path, "XDG_CONFIG_HOME", ".config", "dgemma/dgemmad.conf");
 }
 
-static bool resolve(char model[PATH_MAX], const struct model_line *line, const char *config)
+/* In a file that is no Unicode, the daemon takes a path's bytes as they are. So do the next two. */
+static bool read_path(char path[PATH_MAX], const struct dg_document *document, const struct model_line *line)
 {
-    char written[PATH_MAX];
     int quoted = *line->value == '"' || *line->value == '\'';
     int length = (int)(line->value_end - line->value) - 2 * quoted;
-    if (length <= 0 || !dg_path(written, "%.*s", length, line->value + quoted))
-        return false;
+    struct dg_encoding encoding = {document->encoding.charset == DG_LATIN1 ? DG_LATIN1 : DG_UTF8, false};
+    struct dg_buffer bytes = {0};
+    bool read = length > 0 && !dg_encode(&bytes, encoding, line->value + quoted, length) &&
+                dg_path(path, "%.*s", (int)bytes.size, bytes.data);
+    dg_buffer_free(&bytes);
+    return read;
+}
+
+static void append_path(struct dg_buffer *text, const struct dg_document *document, const char *path)
+{
+    if (document->encoding.charset != DG_LATIN1)
+        dg_buffer_append(text, path, strlen(path));
+    else
+        for (; *path; path++)
+            dg_utf8_append(text, (uint8_t)*path);
+}
+
+static bool resolve(char model[PATH_MAX], const char *written, const char *config)
+{
     const char *slash = strrchr(config, '/');
     if (!slash || written[0] == '/' || !strncmp(written, "~/", 2))
         return dg_path_expanded(model, written);
@@ -72,7 +90,7 @@ static bool resolve(char model[PATH_MAX], const struct model_line *line, const c
 
 bool dg_config_model(char model[PATH_MAX])
 {
-    char own[PATH_MAX];
+    char own[PATH_MAX], written[PATH_MAX];
     const char *named = dg_variable("DGEMMA_MODEL"), *config = dg_variable("DGEMMA_CONFIG");
     if (named)
         return dg_path_expanded(model, named);
@@ -82,7 +100,8 @@ bool dg_config_model(char model[PATH_MAX])
     struct dg_document document = {0};
     struct model_line line;
     bool found = !dg_read_file(&bytes, config) && !dg_document_read(&document, bytes.data, bytes.size) &&
-                 find_model_line(&line, &document) && resolve(model, &line, config);
+                 find_model_line(&line, &document) && read_path(written, &document, &line) &&
+                 resolve(model, written, config);
     dg_document_free(&document);
     dg_buffer_free(&bytes);
     return found;
@@ -109,7 +128,7 @@ static const char *rewrite(struct dg_buffer *out, const struct dg_document *docu
     struct dg_buffer text = {0};
     dg_buffer_append(&text, line.start, line.value - line.start);
     dg_buffer_append(&text, quote, strlen(quote));
-    dg_buffer_append(&text, model, strlen(model));
+    append_path(&text, document, model);
     dg_buffer_append(&text, quote, strlen(quote));
     dg_buffer_append(&text, " ", *line.value_end == '#');
     dg_buffer_append(&text, line.value_end, line.end - line.value_end);

@@ -4,6 +4,7 @@
 
 #include "client/common/diff.h"
 #include "client/common/files.h"
+#include "proto/encoding.h"
 
 struct dg_document {
     struct dg_encoding encoding;

@@ -7,6 +7,7 @@
 #include "client/common/files.h"
 #include "client/common/paths.h"
 #include "client/http/address.h"
+#include "proto/encoding.h"
 
 static int take_key(struct dg_guard *guard, const char *source, const char *text, size_t length)
 {

@@ -11,6 +11,7 @@
 #include "client/common/files.h"
 #include "client/pull/progress.h"
 #include "config.h"
+#include "proto/encoding.h"
 
 enum { MAX_REDIRECTS = 10, SILENCE_S = 30, LONGEST_WAIT_S = 600, MAX_DOUBLINGS = 5 };
 

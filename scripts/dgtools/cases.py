@@ -78,7 +78,12 @@ def _parse_case(line: str) -> Case:
 def read_cases(path: Path) -> list[Case]:
     """One JSON object a line, with the fields of Case."""
     cases = []
-    for number, line in enumerate(path.read_text(encoding="utf-8").split("\n"), 1):
+    raw = path.read_bytes()
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is neither UTF-8 nor UTF-16: {error}") from error
+    for number, line in enumerate(text.split("\n"), 1):
         try:
             cases += [_parse_case(line)] if line.strip() else []
         except ValueError as error:

@@ -86,7 +86,9 @@ static const struct {
     {TEXT("model ="), ":1: model must be a path"},
     {TEXT("model = \"a"), ":1: a quoted value"},
     {TEXT("version = 2"), ":1: this dgemmad reads only version 1"},
-    {TEXT("GGUF\3\0\0\0"), "it is not text"},
+    {TEXT("vram\u00a0= 1G"), "the line has the invisible character U+00A0"},
+    {TEXT("\n\ufeffvram = 1G"), "the line has the invisible character U+FEFF"},
+    {TEXT("GGUF\3\0\0\0"), "is binary, not text"},
 };
 
 START_TEST(mistakes_are_named_with_their_line)

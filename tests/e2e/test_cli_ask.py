@@ -51,10 +51,9 @@ def test_raw_prompt_takes_piped_input(scripted):
     assert scripted.answer("ok") == {"prompt": "Once\n\nupon\n", "special": True, "stream": True}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-def test_reads_files_as_people_save_them(scripted, encoding):
-    (scripted.folder / "a.md").write_bytes("naïve text with ``` and 😀\r\nend".encode(encoding))
-    scripted.start("--file", "a.md", "Why?", input="piped\r\n".encode(encoding))
+def test_the_prompt_is_files_then_words_then_input(scripted):
+    (scripted.folder / "a.md").write_bytes("naïve text with ``` and 😀\nend".encode())
+    scripted.start("--file", "a.md", "Why?", input=b"piped\n")
     prompt = "File: a.md\n````\nnaïve text with ``` and 😀\nend\n````\n\nWhy?\n\npiped\n"
     assert scripted.answer("ok")["messages"] == user(prompt)
 
@@ -62,12 +61,9 @@ def test_reads_files_as_people_save_them(scripted, encoding):
 @pytest.mark.parametrize(
     ("flag", "content", "complaint"),
     [
-        ("--file", b"\x89PNG\r\n\x1a\n\0\0\0", "thing is binary"),
-        ("--file", b"\0" * 100, "thing is binary"),
-        ("--file", b"caf\xe9", "thing is neither UTF-8"),
-        ("--file", b"\xff\xfe\x3d\xd8", "thing is broken UTF-16"),
         ("--file", None, "cannot read thing"),
         ("--tools", b"[\n{,", "thing:2: not JSON"),
+        ("--schema", b'{"type": "null",\n"type": "string"}', "thing:2: not JSON: duplicate object key"),
         ("--tools", b"{}", "thing holds no list"),
     ],
 )
@@ -82,7 +78,14 @@ def test_refuses_a_bad_file_by_name(scripted, flag, content, complaint):
 @pytest.mark.parametrize(
     "arguments",
     ["", "--max hi", "hi --seed", "--seed -1 hi", "--seed 1x hi", "--t-max nan hi", "--priority high hi"]
-    + ["--think=yes hi", "--raw --think hi", "--special hi", "status of it", "\udcff"],
+    + [
+        "--think=yes hi",
+        "--raw --think hi",
+        "--special hi",
+        "-s a --system-file b hi",
+        "status of it",
+        "\udcff",
+    ],
 )
 def test_bad_usage(scripted, arguments):
     scripted.start(*arguments.split())

@@ -176,4 +176,5 @@ def test_lines_wait_for_their_turn_and_outlast_a_busy_daemon(scripted):
     scripted.respond(error={"code": "busy", "message": "later"})
     assert scripted.expect("pick")["text"] == "one"
     scripted.respond({"choice": "a"})
-    assert scripted.outcome() == (0, "a\tone\nb\ttwo\ufffd\n", "")
+    notice = "dgemma: line 2 of standard input is not UTF-8; such bytes become U+FFFD\n"
+    assert scripted.outcome() == (0, "a\tone\nb\ttwo\ufffd\n", notice)

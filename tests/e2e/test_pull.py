@@ -231,6 +231,12 @@ def test_only_the_model_changes_in_the_config(user, before, after, encoding):
     assert real.stat().st_mode & 0o777 == 0o640
 
 
+def test_a_config_that_is_no_unicode_gets_the_paths_own_bytes(user):
+    user.write(user.config, b"# caf\xe9\n")
+    path = user.run("pull", "--dir", "é 漢").stdout.strip()
+    assert user.config.read_bytes() == b"# caf\xe9\n" + f'model = "{path}"\n'.encode()
+
+
 def test_reloads_a_running_daemon(hub, user, start_daemon):
     config = user.write("conf", f"model = {TINY_MODEL}\n")
     daemon, fixed = start_daemon("--config", config, model=None), start_daemon()

@@ -88,3 +88,10 @@ def test_a_bad_case_names_its_line_and_cause(tmp_path, line, cause):
     path.write_text(json.dumps({"request": {}, "text": "a"}) + f"\n\n{line}\n")
     with pytest.raises(ValueError, match=f"cases.jsonl:3: .*{re.escape(cause)}"):
         read_cases(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_cases_read_alike_however_they_were_saved(tmp_path, encoding):
+    path = tmp_path / "cases.jsonl"
+    path.write_bytes('{"request": {}, "text": "é"}\r\n{"request": {}, "text": "b"}'.encode(encoding))
+    assert [case.text for case in read_cases(path)] == ["é", "b"]
