@@ -25,6 +25,9 @@ PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
+AM_CONDITIONAL([HOST_X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([HOST_AARCH64], [test "$host_cpu" = aarch64])
+
 DG_SHADER_COMPILER
 DG_INSTALL_FOLDERS
 DG_MAN_PAGES

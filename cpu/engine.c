@@ -1,4 +1,3 @@
-/* A CPU back end's life: its memory, and the operations of model/backend.h. */
 #include "cpu/engine.h"
 
 #include <inttypes.h>
@@ -11,13 +10,7 @@
 
 enum { CACHE_LINE = 64 };
 
-/* Hands out consecutive arrays. Without `memory` it only counts. */
-struct arena {
-    char *memory;
-    uint64_t used;
-};
-
-static void *carve(struct arena *arena, uint64_t count, uint64_t bytes_each)
+void *dg_carve(struct dg_arena *arena, uint64_t count, uint64_t bytes_each)
 {
     void *start = arena->memory ? arena->memory + arena->used : NULL;
     arena->used += (count * bytes_each + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
@@ -38,63 +31,31 @@ size_t dg_widest_row(const struct dg_model *model)
     return widest;
 }
 
-/* Points the engine's arrays into `memory`, which may be NULL, and returns how many bytes they take. */
-static uint64_t lay_out(struct dg_engine *engine, void *memory)
+/* Points all arrays into `memory`, which may be NULL, and returns how many bytes they take. */
+static uint64_t point_arrays(struct dg_engine *engine, dg_layout_fn *lay_out, void *memory)
 {
-    const struct dg_model *model = engine->model;
     const struct dg_capacity *capacity = &engine->capacity;
-    struct arena arena = {memory, 0};
-    uint64_t rows = capacity->batch_rows, hidden_bytes = model->hidden * sizeof(float);
-
-    engine->pools = carve(&arena, model->layer_count, sizeof *engine->pools);
-    for (uint32_t i = 0; i < model->layer_count; i++) {
-        const struct dg_layer *layer = &model->layers[i];
-        uint64_t pages = layer->sliding ? capacity->sliding_pages : capacity->global_pages;
-        uint64_t page_bytes = sizeof(float) * DG_PAGE_TOKENS * layer->kv_heads * layer->head_size;
-        struct dg_pool pool;
-        pool.keys = carve(&arena, pages, page_bytes);
-        pool.values = carve(&arena, pages, page_bytes);
-        if (memory)
-            engine->pools[i] = pool;
-    }
-    engine->slots = carve(&arena, capacity->slots, model->canvas * hidden_bytes);
-    engine->slot_widths = carve(&arena, capacity->slots, sizeof *engine->slot_widths);
-
-    engine->tokens = carve(&arena, rows, sizeof *engine->tokens);
-    engine->choices = carve(&arena, rows * model->experts_used, sizeof *engine->choices);
-    engine->members = carve(&arena, rows, sizeof *engine->members);
-    float **narrow[] = {&engine->residual, &engine->normed, &engine->branch, &engine->mixture};
-    for (size_t i = 0; i < sizeof narrow / sizeof *narrow; i++)
-        *narrow[i] = carve(&arena, rows, hidden_bytes);
-    float **wide[] = {&engine->queries,  &engine->keys,  &engine->values,
-                      &engine->attended, &engine->gates, &engine->ups};
-    for (size_t i = 0; i < sizeof wide / sizeof *wide; i++)
-        *wide[i] = carve(&arena, rows, dg_widest_row(model) * sizeof(float));
-    uint32_t head_rows = capacity->output_rows < DG_HEAD_ROWS ? capacity->output_rows : DG_HEAD_ROWS;
-    engine->logits = carve(&arena, head_rows, model->vocabulary * sizeof(float));
-    engine->scratch = carve(&arena, engine->kernels->scratch_floats(model, capacity), sizeof(float));
+    struct dg_arena arena = {memory, 0};
+    engine->slots = dg_carve(&arena, (uint64_t)capacity->slots * engine->model->canvas,
+                             engine->model->hidden * sizeof(float));
+    engine->slot_widths = dg_carve(&arena, capacity->slots, sizeof *engine->slot_widths);
+    engine->tokens = dg_carve(&arena, capacity->batch_rows, sizeof *engine->tokens);
+    lay_out(engine, &arena);
     return arena.used;
 }
 
-/* Counts the weights too: they stay in the file, but every batch reads them, so they need room to stay
- * cached. */
-static uint64_t footprint(const struct dg_backend *backend, const struct dg_model *model,
+uint64_t dg_cpu_footprint(struct dg_engine *scrap, dg_layout_fn *lay_out, const struct dg_model *model,
                           const struct dg_capacity *capacity)
 {
-    struct dg_engine plan = {
-        .kernels = ((const struct dg_engine *)backend)->kernels, .model = model, .capacity = *capacity};
-    return lay_out(&plan, NULL) + model->weight_bytes;
+    scrap->model = model;
+    scrap->capacity = *capacity;
+    return point_arrays(scrap, lay_out, NULL) + model->weight_bytes;
 }
 
-static int load(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,
-                dg_progress_fn *progress, void *user, struct dg_error *error)
+int dg_cpu_reserve(struct dg_engine *engine, dg_layout_fn *lay_out, const struct dg_model *model,
+                   const struct dg_capacity *capacity, struct dg_error *error)
 {
-    struct dg_engine *engine = (struct dg_engine *)backend;
-    if (progress && !progress(user, model->weight_bytes, model->weight_bytes))
-        return dg_fail(error, DG_CANCELLED, "the load was cancelled");
-    engine->model = model;
-    engine->capacity = *capacity;
-    uint64_t bytes = lay_out(engine, NULL);
+    uint64_t bytes = dg_cpu_footprint(engine, lay_out, model, capacity) - model->weight_bytes;
 
     /* A fresh mapping is all zeros, and a page of it costs nothing until it is written. */
     void *memory = bytes > SIZE_MAX / 2
@@ -104,7 +65,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
         return dg_fail(error, DG_NO_MEMORY, "cannot reserve %" PRIu64 " MiB for the cache and activations",
                        bytes >> 20);
     engine->memory = memory;
-    backend->host_bytes = lay_out(engine, memory);
+    engine->backend.host_bytes = point_arrays(engine, lay_out, memory);
     return 0;
 }
 
@@ -131,9 +92,8 @@ void dg_cpu_book(struct dg_engine *engine, const char *stage)
     engine->clock_ms = now;
 }
 
-static int run(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error)
+int dg_cpu_begin(struct dg_engine *engine, const struct dg_batch *batch, struct dg_error *error)
 {
-    struct dg_engine *engine = (struct dg_engine *)backend;
     if (dg_batch_check(batch, engine->model, &engine->capacity, error))
         return -1;
     engine->batch = batch;
@@ -151,30 +111,27 @@ static int run(struct dg_backend *backend, const struct dg_batch *batch, struct 
         *batch->profile = (struct dg_profile){0};
         engine->clock_ms = now_ms();
     }
-    dg_cpu_forward(engine);
-    dg_cpu_head(engine);
     return 0;
 }
 
-static void close_engine(struct dg_backend *backend)
+struct dg_engine *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, const char *tier,
+                                struct dg_error *error)
+{
+    struct dg_engine *engine = calloc(1, size);
+    if (!engine) {
+        dg_error_set(error, DG_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    engine->backend.ops = ops;
+    engine->backend.tier = tier;
+    dg_host_describe(&engine->backend);
+    return engine;
+}
+
+void dg_cpu_destroy(struct dg_backend *backend)
 {
     struct dg_engine *engine = (struct dg_engine *)backend;
     if (engine->memory)
         munmap(engine->memory, backend->host_bytes);
     free(engine);
-}
-
-struct dg_backend *dg_cpu_open(const struct dg_cpu_kernels *kernels, struct dg_error *error)
-{
-    static const struct dg_backend_ops ops = {footprint, load, run, close_engine};
-    struct dg_engine *engine = calloc(1, sizeof *engine);
-    if (!engine) {
-        dg_error_set(error, DG_NO_MEMORY, "out of memory");
-        return NULL;
-    }
-    engine->kernels = kernels;
-    engine->backend.ops = &ops;
-    engine->backend.tier = kernels->tier;
-    dg_host_describe(&engine->backend);
-    return &engine->backend;
 }

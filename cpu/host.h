@@ -2,9 +2,18 @@
 #ifndef DG_CPU_HOST_H
 #define DG_CPU_HOST_H
 
+#include <sched.h>
+
 #include "model/backend.h"
 
 /* Sets `device`, `total_bytes` and `free_bytes`. */
 void dg_host_describe(struct dg_backend *backend);
+
+/* How many threads are worth running: the physical cores that this process may use, within its container's
+ * share of processor time. At least 1. */
+uint32_t dg_host_cores(void);
+
+/* The same, for these processors and a folder laid out as /sys is. */
+uint32_t dg_count_cores(const cpu_set_t *allowed, const char *sys);
 
 #endif

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cpu/fast.h"
+#include "cpu/isa.h"
 #include "cpu/reference.h"
 #include "daemon/cards.h"
 #include "daemon/json.h"
@@ -94,7 +96,9 @@ static struct dg_backend *open_backend(const struct dg_settings *settings, struc
                      settings->tier == DG_TIER_MATRIX ? "matrix" : "portable");
         return NULL;
     }
-    return dg_reference_open(error);
+    if (settings->device == DG_DEVICE_REFERENCE)
+        return dg_reference_open(error);
+    return dg_fast_open(&(struct dg_fast_options){.threads = settings->threads}, error);
 }
 
 struct dg_backend *dg_device_open(const struct dg_settings *settings, struct dg_error *error)
@@ -147,8 +151,9 @@ void dg_devices_print(bool json)
         (json ? print_gpu_json : print_gpu)(&devices[i], i, best == (int)i);
     if (json)
         printf("  {\"device\": \"cpu\", \"name\": \"the processor\", \"kind\": \"cpu\", "
-               "\"tiers\": [\"reference\"], \"auto\": %s}\n]\n",
-               best < 0 ? "true" : "false");
+               "\"tiers\": [\"%s\", \"reference\"], \"auto\": %s}\n]\n",
+               dg_isa_find(NULL)->name, best < 0 ? "true" : "false");
     else
-        printf("cpu       the processor%s\n", best < 0 ? " (auto)" : "");
+        printf("cpu       the processor%s\n          tiers: %s, reference\n", best < 0 ? " (auto)" : "",
+               dg_isa_find(NULL)->name);
 }

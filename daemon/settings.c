@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "cpu/fast.h"
 #include "daemon/config_file.h"
 
 #define SYSTEM_CONFIG "/etc/dgemma/dgemmad.conf"
@@ -108,6 +109,15 @@ static bool parse_tier(struct dg_settings *settings, const char *text)
     return true;
 }
 
+static bool parse_threads(struct dg_settings *settings, const char *text)
+{
+    uint64_t threads = 0;
+    if (strcasecmp(text, "auto") != 0 && !parse_amount(text, NO_UNITS, 1, DG_MAX_THREADS, &threads))
+        return false;
+    settings->threads = (uint32_t)threads;
+    return true;
+}
+
 static bool parse_idle_unload(struct dg_settings *settings, const char *text)
 {
     uint64_t seconds = 0;
@@ -135,6 +145,8 @@ const struct dg_setting DG_SETTINGS[] = {
     {"device", "DEVICE", "auto, vulkan, vulkan:N, cpu or reference",
      "auto, vulkan, vulkan:N, cpu or reference", parse_device},
     {"tier", "TIER", "the shaders to use: auto, matrix or portable", "auto, matrix or portable", parse_tier},
+    {"threads", "COUNT", "threads for the cpu device (default: one for each core)",
+     "a number from 1 to 1024, or auto", parse_threads},
     {"idle-unload", "TIME", "free the device after this long without work, such as 10m",
      "a time such as 90s, 10m or 2h, or never", parse_idle_unload},
     {"exact-conditioning", NULL, "self-condition on the whole vocabulary, which is slower", "yes or no",
@@ -249,5 +261,5 @@ int dg_settings_load(struct dg_settings *settings, const struct dg_flags *flags,
 bool dg_settings_load_alike(const struct dg_settings *a, const struct dg_settings *b)
 {
     return a->context == b->context && a->vram == b->vram && a->device == b->device &&
-           a->device_index == b->device_index && a->tier == b->tier;
+           a->device_index == b->device_index && a->tier == b->tier && a->threads == b->threads;
 }

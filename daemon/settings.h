@@ -16,6 +16,7 @@ struct dg_settings {
     enum dg_device_kind device;
     int device_index; /* or DG_GPU_BEST */
     enum dg_gpu_tier tier;
+    uint32_t threads;       /* 0 for one on each core */
     uint32_t idle_unload_s; /* 0 for never */
     bool exact_conditioning;
 };
@@ -29,7 +30,7 @@ struct dg_setting {
     bool (*parse)(struct dg_settings *settings, const char *text); /* false for a bad value */
 };
 
-enum { DG_SETTING_COUNT = 8 };
+enum { DG_SETTING_COUNT = 9 };
 extern const struct dg_setting DG_SETTINGS[DG_SETTING_COUNT];
 
 /* What the command line said, kept for each reload. Entries may be NULL. */

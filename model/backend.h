@@ -111,7 +111,7 @@ typedef bool dg_progress_fn(void *user, uint64_t done, uint64_t total);
 struct dg_backend {
     const struct dg_backend_ops *ops;
     char device[256];
-    const char *tier;      /* "matrix", "portable" or "reference" */
+    const char *tier;      /* "matrix", "portable", "reference", or an instruction set */
     bool accelerated;      /* false on a processor, where batches should be small */
     bool spills;           /* it can leave experts in host memory, beyond `total_bytes` */
     bool overlaps;         /* run() calls a batch's `meanwhile`, between submitting and waiting */

@@ -25,6 +25,11 @@ struct dg_matrix {
     size_t stride;
 };
 
+static inline const uint8_t *dg_matrix_row(const struct dg_matrix *matrix, uint32_t expert, uint32_t row)
+{
+    return matrix->data + expert * matrix->stride + row * dg_type_bytes(matrix->type, matrix->columns);
+}
+
 /* down(gelu(gate x) * (up x)). Gate and up have one type. */
 struct dg_ffn {
     struct dg_matrix gate, up, down;

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <libgen.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -62,8 +63,8 @@ static const float *logits_in(struct test_rig *rig, const struct folder *folder,
     return logits;
 }
 
-/* A self-conditioned case gives the logits of the step before. An f32 back end runs that step itself. A GPU
- * is given them: its own would be rounded, and the temperature would magnify that into another case. */
+/* A self-conditioned case gives the logits of the step before. An f32 back end runs that step itself. Any
+ * other is given them: its own would be rounded, and the temperature would magnify that into another case. */
 static const float *denoise(const struct test_sequence *sequence, const struct folder *folder,
                             const json_t *item, float temperature)
 {
@@ -71,9 +72,8 @@ static const float *denoise(const struct test_sequence *sequence, const struct f
     const json_t *condition = json_object_get(item, "self_cond"), *canvas = json_object_get(item, "canvas");
     size_t rows = json_array_size(canvas);
     float earlier = (float)json_number_value(json_object_get(condition, "temperature"));
-    if (json_is_object(condition) && folder->subject->open_gpu) {
-        set_gpu_state(sequence,
-                      state_from_logits(rig, logits_in(rig, folder, condition, rows), rows, earlier), rows);
+    if (json_is_object(condition) && !folder->subject->exact) {
+        set_state(folder->subject, sequence, logits_in(rig, folder, condition, rows), rows, earlier);
     } else if (json_is_object(condition)) {
         const json_t *before = find_case(folder, "logits", text(condition, "logits"));
         ck_assert(json_equal(json_object_get(before, "prompt"), json_object_get(item, "prompt")));
@@ -133,13 +133,16 @@ static void check_model(const struct folder *folder, const char *file)
     test_rig_open(&rig, backend, model, 1, CONTEXT, BATCH_ROWS);
 
     bool by_median = folder->near_ties && !subject->exact;
-    double worst = -1;
+    double worst = -1, share = 0; /* of llama.cpp's error on the same case */
     char what[128] = "";
     for (size_t i = 0; i < json_array_size(folder->cases); i++) {
         const json_t *item = json_array_get(folder->cases, i);
         if (strcmp(text(item, "model"), file) != 0)
             continue;
         struct test_distance distance = run_case(&rig, folder, item);
+        const json_t *peer = json_object_get(json_object_get(item, "llama_cpp"), "rel_rms");
+        if (peer)
+            share = fmax(share, distance.whole / json_number_value(peer));
         if ((by_median ? distance.median : distance.whole) > worst) {
             worst = by_median ? distance.median : distance.whole;
             snprintf(what, sizeof what, "%s, worst %s", file, text(item, "name"));
@@ -148,6 +151,8 @@ static void check_model(const struct folder *folder, const char *file)
     test_rig_close(&rig);
     dg_model_close(model);
     judge(subject, what, by_median ? "median row" : "rel_rms", worst, subject->exact ? 1e-4 : 1e-2);
+    if (share > 0 && !subject->open_gpu)
+        judge(subject, file, "/ llama.cpp", share, 1);
 }
 
 static void check_folder(const struct subject *subject, struct folder folder)

@@ -2,20 +2,31 @@
 
 #include <math.h>
 
+#include "cpu/engine.h"
 #include "gpu/state.h"
-#include "tests/backend/subjects.h"
 #include "tests/support/random_model.h"
 
-float *state_from_logits(struct test_rig *rig, const float *logits, uint32_t rows, float temperature)
+/* What self-conditioning does first to a mean embedding. */
+static void norm_state(float *state, const double *mean, const struct dg_model *model)
+{
+    double squares = 0;
+    for (size_t i = 0; i < model->hidden; i++)
+        squares += mean[i] * mean[i];
+    for (size_t i = 0; i < model->hidden; i++)
+        state[i] =
+            (float)(mean[i] * sqrt(model->hidden / (squares + model->epsilon)) * model->conditioning_norm[i]);
+}
+
+/* [rows][D] */
+static double *mean_embeddings(struct test_rig *rig, const float *logits, uint32_t rows, float temperature)
 {
     const struct dg_model *model = rig->model;
     size_t hidden = model->hidden, vocabulary = model->vocabulary;
     float *embedding = test_alloc(&rig->arena, vocabulary * hidden, sizeof *embedding);
-    float *state = test_alloc(&rig->arena, rows * hidden, sizeof *state);
+    double *means = test_alloc(&rig->arena, rows * hidden, sizeof *means);
     dg_dequantize(embedding, model->embedding.data, model->embedding.type, vocabulary * hidden);
     for (size_t row = 0; row < rows; row++, logits += vocabulary) {
-        double *sum = test_alloc(&rig->arena, hidden, sizeof *sum);
-        double top = logits[0], total = 0, squares = 0;
+        double *sum = means + row * hidden, top = logits[0], total = 0;
         for (size_t token = 0; token < vocabulary; token++)
             top = fmax(top, logits[token]);
         for (size_t token = 0; token < vocabulary; token++) {
@@ -24,14 +35,19 @@ float *state_from_logits(struct test_rig *rig, const float *logits, uint32_t row
             for (size_t i = 0; i < hidden; i++)
                 sum[i] += weight * embedding[token * hidden + i];
         }
-        for (size_t i = 0; i < hidden; i++) {
-            sum[i] *= sqrt((double)hidden) / total;
-            squares += sum[i] * sum[i];
-        }
         for (size_t i = 0; i < hidden; i++)
-            state[row * hidden + i] = (float)(sum[i] / sqrt(squares / (double)hidden + model->epsilon) *
-                                              model->conditioning_norm[i]);
+            sum[i] /= total;
     }
+    return means;
+}
+
+static float *state_from_logits(struct test_rig *rig, const float *logits, uint32_t rows, float temperature)
+{
+    size_t hidden = rig->model->hidden;
+    const double *means = mean_embeddings(rig, logits, rows, temperature);
+    float *state = test_alloc(&rig->arena, rows * hidden, sizeof *state);
+    for (size_t row = 0; row < rows; row++)
+        norm_state(state + row * hidden, means + row * hidden, rig->model);
     return state;
 }
 
@@ -60,17 +76,43 @@ static void exchange(const struct test_sequence *sequence, float *read, const fl
     dg_buffer_destroy(&host, &gpu->device);
 }
 
-float *gpu_state(const struct test_sequence *sequence, uint32_t rows)
+static float *cpu_slot(const struct test_sequence *sequence)
 {
-    float *state =
-        test_alloc(&sequence->rig->arena, (size_t)rows * sequence->rig->model->hidden, sizeof *state);
-    exchange(sequence, state, NULL, rows);
+    return dg_slot_row((struct dg_engine *)sequence->rig->backend,
+                       (struct dg_token){&(struct dg_segment){.slot = sequence->index}, 0});
+}
+
+/* [rows][D]: each row's mean embedding, normed for the self-conditioning FFN. */
+static float *held_state(const struct subject *subject, const struct test_sequence *sequence, uint32_t rows)
+{
+    struct test_rig *rig = sequence->rig;
+    size_t hidden = rig->model->hidden;
+    float *state = test_alloc(&rig->arena, rows * hidden, sizeof *state);
+    if (subject->open_gpu) {
+        exchange(sequence, state, NULL, rows);
+        return state;
+    }
+    double *mean = test_alloc(&rig->arena, hidden, sizeof *mean);
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t i = 0; i < hidden; i++)
+            mean[i] = cpu_slot(sequence)[row * hidden + i];
+        norm_state(state + row * hidden, mean, rig->model);
+    }
     return state;
 }
 
-void set_gpu_state(const struct test_sequence *sequence, const float *state, uint32_t rows)
+void set_state(const struct subject *subject, const struct test_sequence *sequence, const float *logits,
+               uint32_t rows, float temperature)
 {
-    exchange(sequence, NULL, state, rows);
+    struct test_rig *rig = sequence->rig;
+    if (subject->open_gpu) {
+        exchange(sequence, NULL, state_from_logits(rig, logits, rows, temperature), rows);
+        return;
+    }
+    const double *means = mean_embeddings(rig, logits, rows, temperature);
+    for (size_t i = 0; i < (size_t)rows * rig->model->hidden; i++)
+        cpu_slot(sequence)[i] = (float)means[i];
+    ((struct dg_engine *)rig->backend)->slot_widths[sequence->index] = rows;
 }
 
 /* From rows that one token rules to rows with no favourite, so that both ways of summing are taken. Every row
@@ -78,7 +120,7 @@ void set_gpu_state(const struct test_sequence *sequence, const float *state, uin
 START_TEST(the_state_is_that_of_the_whole_distribution)
 {
     const struct subject *subject = subject_of(_i);
-    struct dg_backend *backend = subject->open_gpu ? subject_open(subject) : NULL;
+    struct dg_backend *backend = subject_open(subject);
     if (!backend)
         return;
     struct test_arena arena = {0};
@@ -93,7 +135,7 @@ START_TEST(the_state_is_that_of_the_whole_distribution)
         rig.exact_conditioning = i % 2;
         const float *logits = test_denoise(&sequence, test_tokens(&rig, model->canvas), model->canvas,
                                            temperatures[i / 2], false);
-        const float *actual = gpu_state(&sequence, model->canvas);
+        const float *actual = held_state(subject, &sequence, model->canvas);
         const float *expected = state_from_logits(&rig, logits, model->canvas, temperatures[i / 2]);
         for (size_t at = 0; at < (size_t)model->canvas * model->hidden; at += model->hidden)
             worst = fmax(worst, test_distance(actual + at, expected + at, 1, model->hidden).whole);

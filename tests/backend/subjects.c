@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/fast.h"
 #include "cpu/reference.h"
 
 enum { MAX_VARIANTS = 100 };
 
 const struct subject subjects[] = {
     [REFERENCE] = {.name = "reference", .exact = true},
+    [FAST] = {.name = "cpu"},
     {.name = "matrix", .open_gpu = dg_gpu_open, .tier = DG_TIER_MATRIX},
     {.name = "portable", .open_gpu = dg_gpu_open, .tier = DG_TIER_PORTABLE},
 };
@@ -24,8 +26,10 @@ struct dg_backend *subject_open(const struct subject *subject)
 {
     struct dg_error error;
     struct dg_gpu_options options = {.index = DG_GPU_BEST, .tier = subject->tier};
-    struct dg_backend *backend =
-        subject->open_gpu ? subject->open_gpu(&options, &error) : dg_reference_open(&error);
+    struct dg_fast_options fast = {.threads = 3, .isa = subject->isa};
+    struct dg_backend *backend = subject->open_gpu ? subject->open_gpu(&options, &error)
+                                 : subject->exact  ? dg_reference_open(&error)
+                                                   : dg_fast_open(&fast, &error);
     if (!backend) {
         ck_assert_msg(error.kind == DG_UNSUPPORTED && !getenv("DG_BACKEND"), "%s", error.message);
         printf("skipped: %s (%s)\n", subject->name, error.message);

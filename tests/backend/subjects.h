@@ -10,9 +10,10 @@ struct subject {
     bool exact; /* f32 throughout */
     struct dg_backend *(*open_gpu)(const struct dg_gpu_options *options, struct dg_error *error);
     enum dg_gpu_tier tier;
+    const char *isa; /* of the fast CPU back end; NULL for the best */
 };
 
-enum { REFERENCE = 0 };
+enum { REFERENCE, FAST };
 
 extern const struct subject subjects[];
 

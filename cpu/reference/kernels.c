@@ -1,10 +1,8 @@
 /* The plain kernels: weights widened to f32, and every sum taken in one fixed order. */
-#include "cpu/reference.h"
-
 #include <math.h>
 #include <string.h>
 
-#include "cpu/kernels.h"
+#include "cpu/reference/state.h"
 
 enum { TILE = 8 }; /* weight rows widened at a time, so that an input row is fetched once for all of them */
 
@@ -45,8 +43,8 @@ static uint32_t widen_tile(float *tile, const struct dg_matrix *matrix, uint32_t
     return rows;
 }
 
-static void multiply(float *out, const float *in, const struct dg_matrix *matrix, uint32_t expert,
-                     uint32_t count, float *tile)
+void dg_reference_multiply(float *out, const float *in, const struct dg_matrix *matrix, uint32_t expert,
+                           uint32_t count, float *tile)
 {
     size_t columns = matrix->columns;
     for (uint32_t first = 0; first < matrix->rows; first += TILE) {
@@ -57,8 +55,8 @@ static void multiply(float *out, const float *in, const struct dg_matrix *matrix
     }
 }
 
-static void blend(float *out, const float *weights, const struct dg_matrix *matrix, uint32_t count,
-                  float *tile)
+void dg_reference_blend(float *out, const float *weights, const struct dg_matrix *matrix, uint32_t count,
+                        float *tile)
 {
     size_t columns = matrix->columns;
     memset(out, 0, count * columns * sizeof *out);
@@ -116,29 +114,19 @@ static void attend_token(float *out, const float *query, const struct dg_attenti
     }
 }
 
-static void attend(float *out, const struct dg_attention *attention, float *scores)
+void dg_reference_attend(float *out, const struct dg_attention *attention, float *scores)
 {
     const struct dg_segment *segment = attention->segment;
     size_t width = (size_t)attention->model->heads * attention->layer->head_size;
-    uint32_t window = attention->model->window;
     for (uint32_t i = 0; i < segment->count; i++) {
-        /* All of a canvas has the window of its first position, and sees to its end. */
-        bool causal = segment->mode == DG_ENCODE;
-        uint32_t anchor = segment->start + (causal ? i : 0);
-        uint32_t first = attention->layer->sliding && anchor >= window ? anchor - window + 1 : 0;
-        uint32_t end = segment->start + (causal ? i + 1 : segment->count);
-        attend_token(out + i * width, attention->queries + i * width, attention, first, end - first, scores);
+        struct dg_view view = dg_view_of(attention->model, attention->layer, (struct dg_token){segment, i});
+        attend_token(out + i * width, attention->queries + i * width, attention, view.first,
+                     view.end - view.first, scores);
     }
 }
 
-static size_t scratch_floats(const struct dg_model *model, const struct dg_capacity *capacity)
+size_t dg_reference_scratch_floats(const struct dg_model *model, const struct dg_capacity *capacity)
 {
     size_t scores = (size_t)model->heads * capacity->context, tile = TILE * dg_widest_row(model);
     return scores > tile ? scores : tile;
-}
-
-struct dg_backend *dg_reference_open(struct dg_error *error)
-{
-    static const struct dg_cpu_kernels kernels = {"reference", scratch_floats, multiply, blend, attend};
-    return dg_cpu_open(&kernels, error);
 }

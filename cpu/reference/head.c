@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "cpu/engine.h"
 #include "cpu/reference.h"
+#include "cpu/reference/state.h"
 #include "cpu/truncation.h"
 
 /* softmax(logits / temperature), as what it takes to find any term. */
@@ -69,19 +69,6 @@ struct dg_row dg_reference_row(const float *logits, uint32_t size, float tempera
     return summarise(&p, uniform);
 }
 
-/* The `count` likeliest tokens, best first and the lower id on a tie. */
-static void rank(struct dg_candidate *top, uint32_t count, const struct distribution *p)
-{
-    for (uint32_t token = 0; token < p->size; token++) {
-        uint32_t place = token < count ? token : count;
-        for (; place > 0 && p->logits[token] > p->logits[top[place - 1].token]; place--)
-            if (place < count)
-                top[place] = top[place - 1];
-        if (place < count)
-            top[place].token = (int32_t)token;
-    }
-}
-
 /* Fills one output of a segment. If its state is to be kept, turns the logits into probabilities. */
 static void report(const struct dg_segment *segment, size_t output, float *logits,
                    const struct dg_model *model, bool keeps_state)
@@ -98,7 +85,7 @@ static void report(const struct dg_segment *segment, size_t output, float *logit
         segment->rows[output].draw =
             dg_truncated_draw(segment, logits, size, p.best, segment->uniforms[output]);
     if (count && !segment->chosen)
-        rank(segment->candidates + output * count, count, &p);
+        dg_rank_tokens(segment->candidates + output * count, count, logits, size);
     for (uint32_t i = 0; i < count; i++) {
         struct dg_candidate *candidate = &segment->candidates[output * count + i];
         if (segment->chosen)
@@ -111,48 +98,47 @@ static void report(const struct dg_segment *segment, size_t output, float *logit
 }
 
 /* Runs the head on `count` rows of `normed`, which belong to `tokens`. */
-static void run_tile(struct dg_engine *engine, const struct dg_token *tokens, uint32_t count)
+static void run_tile(struct dg_reference *state, const struct dg_token *tokens, uint32_t count)
 {
-    const struct dg_model *model = engine->model;
-    engine->kernels->multiply(engine->logits, engine->normed, &model->head, 0, count, engine->scratch);
-    dg_cpu_book(engine, "head");
+    const struct dg_model *model = state->engine.model;
+    dg_reference_multiply(state->logits, state->normed, &model->head, 0, count, state->scratch);
+    dg_cpu_book(&state->engine, "head");
 
     for (size_t first = 0, end = 0; first < count; first = end) {
         const struct dg_segment *segment = tokens[first].segment;
-        bool keeps_state = segment->mode == DG_DENOISE && segment->slot != DG_NO_SLOT;
+        bool keeps_state = dg_keeps_state(segment);
         for (; end < count && tokens[end].segment == segment; end++)
             report(segment, tokens[end].index - (segment->count - segment->outputs),
-                   engine->logits + end * model->vocabulary, model, keeps_state);
-        dg_cpu_book(engine, "sampling");
+                   state->logits + end * model->vocabulary, model, keeps_state);
+        dg_cpu_book(&state->engine, "sampling");
         if (!keeps_state)
             continue;
-        size_t row = (size_t)segment->slot * model->canvas + tokens[first].index;
-        engine->kernels->blend(engine->slots + row * model->hidden,
-                               engine->logits + first * model->vocabulary, &model->embedding, end - first,
-                               engine->scratch);
-        engine->slot_widths[segment->slot] = segment->count;
-        dg_cpu_book(engine, "conditioning");
+        dg_reference_blend(dg_slot_row(&state->engine, tokens[first]),
+                           state->logits + first * model->vocabulary, &model->embedding, end - first,
+                           state->scratch);
+        state->engine.slot_widths[segment->slot] = segment->count;
+        dg_cpu_book(&state->engine, "conditioning");
     }
 }
 
-void dg_cpu_head(struct dg_engine *engine)
+void dg_reference_head(struct dg_reference *state)
 {
-    const struct dg_model *model = engine->model;
+    const struct dg_model *model = state->engine.model;
     size_t hidden = model->hidden;
-    struct dg_token tile[DG_HEAD_ROWS];
+    struct dg_token tile[DG_LOGIT_ROWS];
     uint32_t count = 0;
-    for (size_t row = 0; row < engine->rows; row++) {
-        struct dg_token token = engine->tokens[row];
+    for (size_t row = 0; row < state->engine.rows; row++) {
+        struct dg_token token = state->engine.tokens[row];
         if (token.index < token.segment->count - token.segment->outputs)
             continue;
-        dg_cpu_norm(engine->normed + count * hidden, engine->residual + row * hidden, model->output_norm,
-                    model->epsilon, hidden, 1);
+        dg_reference_norm(state->normed + count * hidden, state->residual + row * hidden, model->output_norm,
+                          model->epsilon, hidden, 1);
         tile[count++] = token;
-        if (count == DG_HEAD_ROWS) {
-            run_tile(engine, tile, count);
+        if (count == DG_LOGIT_ROWS) {
+            run_tile(state, tile, count);
             count = 0;
         }
     }
     if (count)
-        run_tile(engine, tile, count);
+        run_tile(state, tile, count);
 }

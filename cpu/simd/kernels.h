@@ -1,0 +1,84 @@
+/* The inner loops of the fast back end. The sources in this folder are compiled once for each instruction
+ * set, and cpu/isa.h chooses among the results. Any thread may call them. Lengths are multiples of 32. */
+#ifndef DG_CPU_SIMD_KERNELS_H
+#define DG_CPU_SIMD_KERNELS_H
+
+#include "model/model.h"
+
+/* Rows of activations. Quantised weights meet them as 16-bit codes, and float weights as they are. */
+struct dg_operand {
+    float *values;  /* [rows][columns] */
+    int16_t *codes; /* the same, in units */
+    float *units;   /* [rows] */
+};
+
+/* Rows of `in` times the transpose of one of a matrix's experts. A row's result does not depend on which
+ * other rows come with it. */
+struct dg_product {
+    const struct dg_matrix *matrix;
+    uint32_t expert, count;
+    struct dg_operand in;
+    const uint32_t *picks; /* [count] rows of `in`; NULL for its first */
+    float *out;            /* [count][stride] */
+    size_t stride;
+};
+
+enum { DG_PANEL_ROWS = 32 }; /* weight rows that are unpacked at a time */
+
+/* What multiply() needs for a panel and its scales, aligned to 64 bytes. */
+static inline size_t dg_product_scratch_bytes(size_t columns)
+{
+    return (DG_PANEL_ROWS + 2) * (columns * sizeof(float) + 64) + 8192;
+}
+
+struct dg_multiplier {
+    const char *instruction; /* the one that does the work */
+    /* Makes a row's codes and returns their unit, which is not finite if a value is not. NULL for floats. */
+    float (*encode)(int16_t *codes, const float *values, size_t length);
+    /* Fills the columns of `out` for the matrix's rows from `first` to before `end`. */
+    void (*multiply)(const struct dg_product *product, uint32_t first, uint32_t end, void *scratch);
+    /* Runs the instruction on registers alone, and returns how many multiply-adds that was. */
+    double (*race)(uint64_t rounds);
+};
+
+enum { DG_STRIP = 32 };
+
+/* out [count][DG_STRIP] += weights [count][depth] times strip [depth][DG_STRIP], which holds f16. */
+struct dg_blend {
+    float *out;
+    const float *weights;
+    const uint16_t *strip;
+    size_t out_stride, weight_stride;
+    uint32_t count, depth;
+};
+
+/* Over terms e^x: their sum, and the sum of x e^x. */
+struct dg_moments {
+    float total, moment;
+};
+
+/* An output may be the same array as an input. */
+struct dg_row_kernels {
+    /* RMS norm times `factor`, and times `gain` unless that is NULL. */
+    void (*norm)(float *out, const float *in, const float *gain, float factor, float epsilon, size_t length);
+    /* sum = keep * sum + weight * values */
+    void (*mix)(float *sum, float keep, const float *values, float weight, size_t length);
+    /* gates = gelu(gates) * ups */
+    void (*activate)(float *gates, const float *ups, size_t length);
+    /* Turns element i together with element i + half. */
+    void (*rotate)(float *head, const float *cosines, const float *sines, size_t half);
+    void (*narrow)(uint16_t *halves, const float *values, size_t length);
+    void (*blend)(const struct dg_blend *blend);
+
+    /* logits = cap * tanh(logits / cap) */
+    void (*cap)(float *logits, float cap, size_t length);
+    /* Passes over what is not a number. */
+    float (*largest)(const float *values, size_t length);
+    /* terms = e^x for x = (values - largest) * rate, or 0 where that is negligible. */
+    struct dg_moments (*exponentiate)(float *terms, const float *values, float largest, float rate,
+                                      size_t length);
+    /* The sum of the terms that are less than `bound`. */
+    float (*sum_below)(const float *terms, float bound, size_t length);
+};
+
+#endif

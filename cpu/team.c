@@ -1,0 +1,163 @@
+#include "cpu/team.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* Longer than the gaps between the lists of a batch, since waking a thread takes longer than many a list. */
+enum { SPIN_NS = 200000, SPINS_A_LOOK = 64 };
+
+/* Where threads wait for a condition on the team's counters. */
+struct gate {
+    pthread_cond_t opened;
+    atomic_uint sleepers;
+};
+
+struct member {
+    struct dg_team *team;
+    pthread_t thread;
+};
+
+struct dg_team {
+    /* The list. A member reads it only after taking a task, and it cannot change until that is done. */
+    dg_task_fn *work;
+    void *user;
+    uint32_t count;
+
+    atomic_uint untaken, unfinished;
+    atomic_bool closing;
+    pthread_mutex_t lock;
+    struct gate tasks, end;
+    uint32_t size;           /* so far */
+    struct member members[]; /* the first is the caller */
+};
+
+static bool has_tasks(struct dg_team *team)
+{
+    return team->untaken || team->closing;
+}
+
+static bool has_ended(struct dg_team *team)
+{
+    return !team->unfinished;
+}
+
+static int64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void wait_at(struct dg_team *team, struct gate *gate, bool (*ready)(struct dg_team *team))
+{
+    for (int64_t start = now_ns(); now_ns() - start < SPIN_NS;)
+        for (int i = 0; i < SPINS_A_LOOK; i++, relax())
+            if (ready(team))
+                return;
+    pthread_mutex_lock(&team->lock);
+    /* All atomics here are sequentially consistent: either ready() sees the change, or open_gate() us. */
+    gate->sleepers++;
+    while (!ready(team))
+        pthread_cond_wait(&gate->opened, &team->lock);
+    gate->sleepers--;
+    pthread_mutex_unlock(&team->lock);
+}
+
+static void open_gate(struct dg_team *team, struct gate *gate)
+{
+    if (!gate->sleepers)
+        return;
+    pthread_mutex_lock(&team->lock);
+    pthread_cond_broadcast(&gate->opened);
+    pthread_mutex_unlock(&team->lock);
+}
+
+static void take_tasks(struct dg_team *team, uint32_t member)
+{
+    for (unsigned left = team->untaken; left;) {
+        if (!atomic_compare_exchange_weak(&team->untaken, &left, left - 1))
+            continue;
+        team->work(team->user, team->count - left, member);
+        if (--team->unfinished == 0)
+            open_gate(team, &team->end);
+        left = team->untaken;
+    }
+}
+
+static void *serve(void *argument)
+{
+    struct member *member = argument;
+    struct dg_team *team = member->team;
+    while (!team->closing) {
+        take_tasks(team, (uint32_t)(member - team->members));
+        wait_at(team, &team->tasks, has_tasks);
+    }
+    return NULL;
+}
+
+void dg_team_run(struct dg_team *team, uint32_t count, dg_task_fn *work, void *user)
+{
+    if (count == 1) {
+        work(user, 0, 0);
+        return;
+    }
+    team->work = work;
+    team->user = user;
+    team->count = count;
+    team->unfinished = count;
+    team->untaken = count;
+    open_gate(team, &team->tasks);
+    take_tasks(team, 0);
+    wait_at(team, &team->end, has_ended);
+}
+
+struct dg_team *dg_team_open(uint32_t size, struct dg_error *error)
+{
+    struct dg_team *team = calloc(1, sizeof *team + size * sizeof *team->members);
+    if (!team) {
+        dg_error_set(error, DG_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&team->lock, NULL);
+    pthread_cond_init(&team->tasks.opened, NULL);
+    pthread_cond_init(&team->end.opened, NULL);
+    for (team->size = 1; team->size < size; team->size++) {
+        struct member *member = &team->members[team->size];
+        member->team = team;
+        int failure = pthread_create(&member->thread, NULL, serve, member);
+        if (failure) {
+            dg_error_set(error, DG_NO_MEMORY, "cannot start thread %u of %u: %s", team->size + 1, size,
+                         strerror(failure));
+            dg_team_close(team);
+            return NULL;
+        }
+    }
+    return team;
+}
+
+void dg_team_close(struct dg_team *team)
+{
+    if (!team)
+        return;
+    team->closing = true;
+    open_gate(team, &team->tasks);
+    for (uint32_t i = 1; i < team->size; i++)
+        pthread_join(team->members[i].thread, NULL);
+    pthread_cond_destroy(&team->end.opened);
+    pthread_cond_destroy(&team->tasks.opened);
+    pthread_mutex_destroy(&team->lock);
+    free(team);
+}
