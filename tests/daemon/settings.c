@@ -42,10 +42,11 @@ START_TEST(flags_count_over_the_environment_over_the_file)
     setenv("DGEMMA_IDLE_UNLOAD", "1.5m", 1);
     ck_assert_int_eq(
         load(DG_STRING("version = 1\ncontext = 1\nidle-unload = 1\nvram = 21.5G\nmodel = a b.gguf\n"
-                       "device = vulkan:2\ntier = portable\nexact-conditioning = yes\n"),
+                       "device = vulkan:2\ntier = portable\nexact-conditioning = yes\nthreads = 12\n"),
              flags),
         0);
     ck_assert_uint_eq(settings.context, 65536);
+    ck_assert_uint_eq(settings.threads, 12);
     ck_assert_uint_eq(settings.idle_unload_s, 90);
     ck_assert_uint_eq(settings.vram, (uint64_t)43 << 29);
     ck_assert_str_eq(settings.model, "/tmp/a b.gguf");
@@ -83,6 +84,8 @@ static const struct {
     {TEXT("context = 1.5"), ":1: context must be"},
     {TEXT("context = 99999999999999999999999"), ":1: context must be"},
     {TEXT("device = vulkan:"), ":1: device must be"},
+    {TEXT("threads = 0"), ":1: threads must be a number from 1 to 1024"},
+    {TEXT("threads = 1025"), ":1: threads must be"},
     {TEXT("model ="), ":1: model must be a path"},
     {TEXT("model = \"a"), ":1: a quoted value"},
     {TEXT("version = 2"), ":1: this dgemmad reads only version 1"},
