@@ -12,9 +12,9 @@ static bool is_better(const struct dg_gpu_info *a, const struct dg_gpu_info *b)
 static int choose(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
 {
     struct dg_survey surveys[DG_MAX_GPUS];
-    uint32_t count = dg_survey_devices(surveys, device->instance);
+    uint32_t count = dg_survey_devices(surveys, device->instance, error);
     if (count == 0)
-        return dg_fail(error, DG_UNSUPPORTED, "no Vulkan device was found");
+        return -1;
     uint32_t index = options->index == DG_GPU_BEST ? 0 : (uint32_t)options->index;
     if (index >= count)
         return dg_fail(error, DG_UNSUPPORTED, "there is no Vulkan device %u: the last is %u", index,
@@ -60,7 +60,7 @@ static int create_logical(struct dg_device *device, struct dg_error *error)
         .queueCreateInfoCount = 1,         .pQueueCreateInfos = &queue,
         .enabledExtensionCount = matrices, .ppEnabledExtensionNames = &matrix_extension,
         .pEnabledFeatures = &features};
-    return DG_VK(error, vkCreateDevice, device->survey.physical, &create, NULL, &device->handle);
+    return DG_VK_MAKE(error, device->handle, vkCreateDevice, device->survey.physical, &create, NULL);
 }
 
 int dg_vulkan_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
@@ -72,7 +72,7 @@ int dg_vulkan_open(struct dg_device *device, const struct dg_gpu_options *option
     VkCommandPoolCreateInfo pool = {DG_VK_TYPE(COMMAND_POOL_CREATE_INFO),
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                     .queueFamilyIndex = device->survey.queue_family};
-    return DG_VK(error, vkCreateCommandPool, device->handle, &pool, NULL, &device->commands);
+    return DG_VK_MAKE(error, device->commands, vkCreateCommandPool, device->handle, &pool, NULL);
 }
 
 void dg_vulkan_close(struct dg_device *device)
@@ -83,6 +83,13 @@ void dg_vulkan_close(struct dg_device *device)
     }
     if (device->instance)
         vkDestroyInstance(device->instance, NULL);
+}
+
+int dg_vulkan_settle(struct dg_device *device, struct dg_error *error)
+{
+    if (vkDeviceWaitIdle(device->handle) != VK_SUCCESS)
+        error->kind = DG_DEVICE_LOST;
+    return -1;
 }
 
 static int back_with_memory(struct dg_buffer *buffer, const struct dg_device *device,
@@ -98,13 +105,16 @@ static int back_with_memory(struct dg_buffer *buffer, const struct dg_device *de
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     VkMemoryAllocateInfo allocate = {DG_VK_TYPE(MEMORY_ALLOCATE_INFO), .pNext = &flags,
                                      .allocationSize = needs.size, .memoryTypeIndex = (uint32_t)type};
-    if (DG_VK(error, vkAllocateMemory, device->handle, &allocate, NULL, &buffer->memory) ||
+    if (DG_VK_MAKE(error, buffer->memory, vkAllocateMemory, device->handle, &allocate, NULL) ||
         DG_VK(error, vkBindBufferMemory, device->handle, buffer->handle, buffer->memory, 0))
         return -1;
     if (placement == DG_ON_DEVICE)
         return 0;
-    return DG_VK(error, vkMapMemory, device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0,
-                 (void **)&buffer->map);
+    void *map;
+    if (DG_VK(error, vkMapMemory, device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, &map))
+        return -1;
+    buffer->map = map;
+    return 0;
 }
 
 int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_t size,
@@ -119,7 +129,7 @@ int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_
         DG_VK_TYPE(BUFFER_CREATE_INFO), .size = size ? size : 1,
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
                  VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    if (DG_VK(error, vkCreateBuffer, device->handle, &create, NULL, &buffer->handle) ||
+    if (DG_VK_MAKE(error, buffer->handle, vkCreateBuffer, device->handle, &create, NULL) ||
         back_with_memory(buffer, device, placement, error)) {
         dg_buffer_destroy(buffer, device);
         return -1;

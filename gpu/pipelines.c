@@ -51,8 +51,8 @@ static uint8_t *read_cache(const char *path, size_t *size)
 
 static bool write_cache(const char *path, const uint8_t *data, size_t size)
 {
-    char *temporary;
-    if (asprintf(&temporary, "%s.%ld", path, (long)getpid()) < 0)
+    char *temporary; /* one name for all, so that killed daemons leave no litter; the hash catches a clash */
+    if (asprintf(&temporary, "%s.new", path) < 0)
         return false;
     uint64_t hash = checksum(data, size);
     FILE *file = fopen(temporary, "wbe");
@@ -94,14 +94,15 @@ int dg_pipelines_open(struct dg_pipelines *pipelines, struct dg_device *device, 
     pipelines->saved_bytes = saved ? size : 0;
     VkPipelineCacheCreateInfo cache = {DG_VK_TYPE(PIPELINE_CACHE_CREATE_INFO),
                                        .initialDataSize = pipelines->saved_bytes, .pInitialData = saved};
-    int status = DG_VK(error, vkCreatePipelineCache, device->handle, &cache, NULL, &pipelines->cache);
+    int status = DG_VK_MAKE(error, pipelines->cache, vkCreatePipelineCache, device->handle, &cache, NULL);
     free(saved);
 
     VkPushConstantRange arguments = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT, .size = DG_ARGUMENT_BYTES};
     VkPipelineLayoutCreateInfo layout = {DG_VK_TYPE(PIPELINE_LAYOUT_CREATE_INFO), .pushConstantRangeCount = 1,
                                          .pPushConstantRanges = &arguments};
-    return status ? status
-                  : DG_VK(error, vkCreatePipelineLayout, device->handle, &layout, NULL, &pipelines->layout);
+    return status
+               ? status
+               : DG_VK_MAKE(error, pipelines->layout, vkCreatePipelineLayout, device->handle, &layout, NULL);
 }
 
 static void drop_from(struct dg_pipelines *pipelines, uint32_t first)

@@ -165,13 +165,13 @@ static int create_handles(struct dg_program *program, const struct dg_device *de
                                     .queryCount = program->count + 1};
     if ((!program->recorded &&
          DG_VK(error, vkAllocateCommandBuffers, device->handle, &allocate, &program->recorded)) ||
-        (!program->fence && DG_VK(error, vkCreateFence, device->handle, &fence, NULL, &program->fence)))
+        (!program->fence && DG_VK_MAKE(error, program->fence, vkCreateFence, device->handle, &fence, NULL)))
         return -1;
     vkDestroyQueryPool(device->handle, program->stamps, NULL);
     program->stamps = VK_NULL_HANDLE;
     if (!timed || !device->survey.timestamps)
         return 0;
-    return DG_VK(error, vkCreateQueryPool, device->handle, &stamps, NULL, &program->stamps);
+    return DG_VK_MAKE(error, program->stamps, vkCreateQueryPool, device->handle, &stamps, NULL);
 }
 
 int dg_program_record(struct dg_program *program, struct dg_pipelines *pipelines, bool timed,
@@ -202,7 +202,9 @@ int dg_program_wait(struct dg_program *program, struct dg_device *device, struct
     if (!program->running)
         return 0;
     program->running = false;
-    return DG_VK(error, vkWaitForFences, device->handle, 1, &program->fence, VK_TRUE, UINT64_MAX);
+    if (DG_VK(error, vkWaitForFences, device->handle, 1, &program->fence, VK_TRUE, UINT64_MAX))
+        return dg_vulkan_settle(device, error);
+    return 0;
 }
 
 int dg_program_run(struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error)

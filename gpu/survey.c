@@ -19,26 +19,29 @@ int dg_instance_create(VkInstance *instance, struct dg_error *error)
     VkApplicationInfo application = {DG_VK_TYPE(APPLICATION_INFO), .pApplicationName = "dgemmad",
                                      .apiVersion = VK_API_VERSION_1_3};
     VkInstanceCreateInfo create = {DG_VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
-    return DG_VK(error, vkCreateInstance, &create, NULL, instance);
+    return DG_VK_MAKE(error, *instance, vkCreateInstance, &create, NULL);
 }
 
-static struct extensions find_extensions(VkPhysicalDevice physical)
+/* It must not fail quietly, or a passing lack of memory would cost the matrix tier until the next load. */
+static int find_extensions(struct extensions *found, VkPhysicalDevice physical, struct dg_error *error)
 {
-    struct extensions found = {0};
+    *found = (struct extensions){0};
     uint32_t count = 0;
-    vkEnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
+    if (DG_VK(error, vkEnumerateDeviceExtensionProperties, physical, NULL, &count, NULL))
+        return -1;
     VkExtensionProperties *offered = calloc(count + 1, sizeof *offered);
-    if (!offered || vkEnumerateDeviceExtensionProperties(physical, NULL, &count, offered) < 0)
-        count = 0;
-    for (uint32_t i = 0; i < count; i++) {
+    if (!offered)
+        return dg_fail(error, DG_NO_MEMORY, "out of memory for the list of a device's extensions");
+    int status = DG_VK(error, vkEnumerateDeviceExtensionProperties, physical, NULL, &count, offered);
+    for (uint32_t i = 0; !status && i < count; i++) {
         const char *name = offered[i].extensionName;
-        found.matrices |= !strcmp(name, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
-        found.budget |= !strcmp(name, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
-        found.nvidia_cores |= !strcmp(name, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
-        found.amd_cores |= !strcmp(name, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
+        found->matrices |= !strcmp(name, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+        found->budget |= !strcmp(name, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+        found->nvidia_cores |= !strcmp(name, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
+        found->amd_cores |= !strcmp(name, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
     }
     free(offered);
-    return found;
+    return status;
 }
 
 static void chain_if(bool wanted, void *head, void *link)
@@ -230,15 +233,19 @@ static enum dg_gpu_kind kind_of(VkPhysicalDeviceType type)
     }
 }
 
-uint32_t dg_survey_devices(struct dg_survey surveys[DG_MAX_GPUS], VkInstance instance)
+uint32_t dg_survey_devices(struct dg_survey surveys[DG_MAX_GPUS], VkInstance instance, struct dg_error *error)
 {
     VkPhysicalDevice devices[DG_MAX_GPUS];
     uint32_t count = DG_MAX_GPUS;
-    if (vkEnumeratePhysicalDevices(instance, &count, devices) < 0)
+    VkResult result = vkEnumeratePhysicalDevices(instance, &count, devices);
+    dg_error_set(error, DG_UNSUPPORTED, "no Vulkan device was found");
+    if (result == VK_ERROR_INITIALIZATION_FAILED || dg_vk_check(error, "vkEnumeratePhysicalDevices", result))
         return 0;
     for (uint32_t i = 0; i < count; i++) {
         struct dg_survey *survey = &surveys[i];
-        struct extensions extensions = find_extensions(devices[i]);
+        struct extensions extensions;
+        if (find_extensions(&extensions, devices[i], error))
+            return 0;
         *survey = (struct dg_survey){.physical = devices[i]};
         vkGetPhysicalDeviceProperties(devices[i], &survey->properties);
         snprintf(survey->info.name, sizeof survey->info.name, "%s", survey->properties.deviceName);
@@ -256,7 +263,7 @@ uint32_t dg_gpu_list(struct dg_gpu_info devices[DG_MAX_GPUS])
     if (dg_instance_create(&instance, &error))
         return 0;
     struct dg_survey surveys[DG_MAX_GPUS];
-    uint32_t count = dg_survey_devices(surveys, instance);
+    uint32_t count = dg_survey_devices(surveys, instance, &error);
     for (uint32_t i = 0; i < count; i++)
         devices[i] = surveys[i].info;
     vkDestroyInstance(instance, NULL);

@@ -39,7 +39,8 @@ int dg_memory_type(const struct dg_survey *survey, uint32_t allowed, enum dg_pla
 
 int dg_instance_create(VkInstance *instance, struct dg_error *error);
 
-/* Returns how many devices there are. */
-uint32_t dg_survey_devices(struct dg_survey surveys[DG_MAX_GPUS], VkInstance instance);
+/* Returns how many devices there are, or 0 with `error` filled. */
+uint32_t dg_survey_devices(struct dg_survey surveys[DG_MAX_GPUS], VkInstance instance,
+                           struct dg_error *error);
 
 #endif

@@ -202,7 +202,8 @@ int dg_upload_end(struct dg_upload *upload)
     struct dg_device *device = upload->pipelines->device;
     struct dg_error ignored;
     bool failed = upload->failed || (upload->used && send_stage(upload));
-    failed |= DG_VK(failed ? &ignored : upload->error, vkQueueWaitIdle, device->queue) != 0;
+    if (DG_VK(failed ? &ignored : upload->error, vkQueueWaitIdle, device->queue))
+        failed = dg_vulkan_settle(device, upload->error);
     for (int i = 0; i < 2; i++) {
         dg_program_destroy(&upload->stages[i].transfer, device);
         dg_program_destroy(&upload->stages[i].packing, device);

@@ -49,4 +49,8 @@ static inline int dg_vk_check(struct dg_error *error, const char *call, VkResult
 /* Calls a Vulkan function. Yields 0, or -1 with `error` filled. */
 #define DG_VK(error, function, ...) dg_vk_check(error, #function, function(__VA_ARGS__))
 
+/* The same for one whose last argument receives `made`. A failure leaves that undefined, so it is cleared. */
+#define DG_VK_MAKE(error, made, function, ...) \
+    (DG_VK(error, function, __VA_ARGS__, &(made)) ? ((made) = VK_NULL_HANDLE, -1) : 0)
+
 #endif
