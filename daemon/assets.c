@@ -7,6 +7,7 @@
 
 #include "config.h"
 #include "model/chat.h"
+#include "model/gguf.h"
 
 #define DEMO_NAME "dgemma demo (toy)"
 
@@ -33,7 +34,7 @@ static int load(struct dg_assets *assets, const char *path, struct dg_error *err
     assets->model = dg_model_open(path, error);
     if (!assets->model)
         return -1;
-    if (stat(path, &assets->file) || !realpath(path, assets->path))
+    if (!realpath(path, assets->path))
         return dg_fail(error, DG_INVALID, "cannot examine %.400s: %m", path);
     assets->tokenizer = dg_tokenizer_open(assets->model->file, error);
     if (!assets->tokenizer)
@@ -76,20 +77,16 @@ void dg_assets_release(struct dg_assets *assets)
     free(assets);
 }
 
-int dg_assets_check_whole(const struct dg_assets *assets, struct dg_error *error)
+int dg_assets_check_unchanged(const struct dg_assets *assets, struct dg_error *error)
 {
-    struct stat now;
-    if (stat(assets->path, &now) || now.st_dev != assets->file.st_dev || now.st_ino != assets->file.st_ino ||
-        now.st_size >= assets->file.st_size)
+    struct dg_error cause;
+    if (!dg_gguf_check_unchanged(assets->model->file, &cause))
         return 0;
-    return dg_fail(error, DG_INTERNAL,
-                   "%.400s was truncated after it was opened; restore it, then run `dgemma reload`",
-                   assets->path);
+    return dg_fail(error, cause.kind, "%.300s: %.100s; once it is whole, run `dgemma reload`", assets->path,
+                   cause.message);
 }
 
 bool dg_assets_same_file(const struct dg_assets *a, const struct dg_assets *b)
 {
-    return a->file.st_dev == b->file.st_dev && a->file.st_ino == b->file.st_ino &&
-           a->file.st_size == b->file.st_size && a->file.st_ctim.tv_sec == b->file.st_ctim.tv_sec &&
-           a->file.st_ctim.tv_nsec == b->file.st_ctim.tv_nsec;
+    return dg_gguf_same(a->model->file, b->model->file);
 }

@@ -4,7 +4,6 @@
 #define DG_DAEMON_ASSETS_H
 
 #include <limits.h>
-#include <sys/stat.h>
 
 #include "model/sampler.h"
 #include "model/tokenizer.h"
@@ -16,7 +15,6 @@ struct dg_assets {
     bool empty_thought;
     bool demo; /* the bundled toy, which must never pass for the real model */
     char path[PATH_MAX];
-    struct stat file;
     unsigned references; /* loop thread only */
 };
 
@@ -26,8 +24,8 @@ struct dg_assets *dg_assets_retain(struct dg_assets *assets);
 /* Accepts NULL. */
 void dg_assets_release(struct dg_assets *assets);
 
-/* Fails if the file has shrunk in place, as while `cp` writes over it: reading its mapping would be fatal. */
-int dg_assets_check_whole(const struct dg_assets *assets, struct dg_error *error);
+/* Fails if the file has changed in place, as when `cp` writes over it: weights read from it may be wrong. */
+int dg_assets_check_unchanged(const struct dg_assets *assets, struct dg_error *error);
 
 bool dg_assets_same_file(const struct dg_assets *a, const struct dg_assets *b);
 

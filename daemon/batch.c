@@ -1,5 +1,6 @@
 /* Fills each batch from the seated jobs, and hands out what it computed. */
 #include <assert.h>
+#include <math.h>
 #include <sys/param.h>
 
 #include "daemon/log.h"
@@ -67,8 +68,8 @@ static void add_step(struct dg_scheduler *scheduler, struct dg_batch *batch, str
     if (seat->job->width)
         add_segment(scheduler, batch, seat, seat->sequence.length)->slot =
             (uint32_t)(seat - scheduler->seats);
-    seat->job->ops->fill(seat->job, &scheduler->segments[batch->segment_count - 1]);
-    seat->stepping = true;
+    seat->step = &scheduler->segments[batch->segment_count - 1];
+    seat->job->ops->fill(seat->job, seat->step);
 }
 
 /* Adds as much of the seat's work as there is room for, and returns whether that is any. With `insist`, a
@@ -98,7 +99,7 @@ static bool serve(struct dg_scheduler *scheduler, struct dg_batch *batch, struct
         room->output_rows -= MAX(width, 1);
         room->work -= width * row_work;
     }
-    if (!seat->encoding && !seat->stepping)
+    if (!seat->encoding && !seat->step)
         return false;
     seat->turn = 2 * (scheduler->batches + 1) + 1;
     scheduler->last_served[seat->job->priority] = scheduler->batches + 1;
@@ -195,6 +196,14 @@ void dg_scheduler_tell(struct dg_scheduler *scheduler)
     }
 }
 
+static bool has_nan(const struct dg_segment *step)
+{
+    for (uint32_t row = 0; row < step->outputs; row++)
+        if (isnan(step->rows[row].entropy))
+            return true;
+    return false;
+}
+
 void dg_scheduler_absorb(struct dg_scheduler *scheduler)
 {
     uint32_t count = scheduler->occupied;
@@ -210,8 +219,10 @@ void dg_scheduler_absorb(struct dg_scheduler *scheduler)
     }
     for (uint32_t i = 0; i < count; i++) {
         struct dg_seat *seat = seats[i];
-        if (seat->stepping) {
-            seat->stepping = false;
+        if (seat->step) {
+            if (has_nan(seat->step)) /* the job fails by itself, but its prompt must not fail for good */
+                dg_cache_disown(scheduler->cache, &seat->sequence);
+            seat->step = NULL;
             seat->job->stage = DG_STAGE_GENERATING;
             seat->job->steps++;
             scheduler->totals->steps++;
@@ -226,7 +237,7 @@ void dg_scheduler_fail_batch(struct dg_scheduler *scheduler, const struct dg_fau
 {
     for (uint32_t i = 0; i < scheduler->capacity.slots; i++) {
         struct dg_seat *seat = &scheduler->seats[i];
-        if (seat->encoding || seat->stepping) {
+        if (seat->encoding || seat->step) {
             seat->job->fault = *fault;
             dg_seat_finish(scheduler, seat);
         } else if (seat->job) {

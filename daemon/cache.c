@@ -22,6 +22,8 @@ static const uint64_t AGEING[WORTH_COUNT] = {64, 4, 1};
  * renews the last few on its way, for an edit to fall back on when the points of earlier turns have gone. */
 enum { WINDOWS_PER_WAYPOINT = 4, RENEWED_WAYPOINTS = 2 };
 
+static const uint32_t NO_USER = UINT32_MAX; /* (uid_t)-1, which no process has */
+
 /* Its index is its number in the global pool. */
 struct page {
     int32_t tokens[DG_PAGE_TOKENS];
@@ -433,6 +435,16 @@ uint32_t dg_cache_exclusive(const struct dg_cache *cache, const struct dg_sequen
     while (entry && page_at(cache, sequence, entry - 1)->users == 1)
         entry--;
     return pages - entry;
+}
+
+/* Every other page is found through the first, which now belongs to no user. They all age out as usual. */
+void dg_cache_disown(struct dg_cache *cache, const struct dg_sequence *sequence)
+{
+    if (sequence->length < DG_PAGE_TOKENS)
+        return;
+    struct page *first = page_at(cache, sequence, 0);
+    remove_leaf(cache, first);
+    add_child(cache, sequence->global_pages[0], NO_USER, DG_NO_PAGE, (int32_t[DG_PAGE_TOKENS]){0});
 }
 
 /* Renews the sequence's own points, including those that it skipped over, and ages the others on its way. */

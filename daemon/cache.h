@@ -64,6 +64,9 @@ uint32_t dg_cache_claim(struct dg_cache *cache, struct dg_sequence *sequence, ui
 /* Records that the claimed tokens were encoded. After a failed batch, close every sequence and clear. */
 void dg_cache_advance(struct dg_cache *cache, struct dg_sequence *sequence, uint32_t count);
 
+/* The sequence's pages may hold wrong values: no later one gets them, or any that share its first. */
+void dg_cache_disown(struct dg_cache *cache, const struct dg_sequence *sequence);
+
 /* How many global pages closing the sequence would make available. */
 uint32_t dg_cache_exclusive(const struct dg_cache *cache, const struct dg_sequence *sequence);
 /* Leaves what was encoded in the cache, and the sequence empty. */

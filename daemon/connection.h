@@ -14,26 +14,28 @@ struct dg_connection {
     bool closed;
 
     uint64_t number;
-    uid_t user;
+    struct dg_account *account;
     pid_t process; /* to show, never to trust */
     char name[64]; /* from `hello` */
     double opened_ms;
 
     struct dg_buffer input;
     struct dg_scanner scanner;
-    bool frames_wait;        /* `input` may hold whole ones, left until the client reads its answers */
-    size_t unfinished_bytes; /* its share of the server's */
+    bool frames_wait; /* `input` may hold whole ones, left for a later turn or until the client reads */
     struct dg_outlet outlet;
+    size_t buffered_bytes; /* its share of the server's */
+    double lean_ms;        /* when that share was last small */
 
     struct dg_link requests;
     struct dg_load load;
     uint32_t on_pool; /* of those requests */
 };
 
-/* Takes over `fd`. */
-void dg_connection_open(struct dg_server *server, int fd);
-/* Cancels its requests. The memory lasts until the loop's next turn. */
-void dg_connection_close(struct dg_connection *connection);
+/* Takes over `fd`, unless it fails. */
+int dg_connection_open(struct dg_server *server, int fd, struct dg_fault *fault);
+/* Cancels its requests, and tells the client the `cause` unless that is NULL. The memory lasts until the
+ * loop's next turn. */
+void dg_connection_close(struct dg_connection *connection, const struct dg_fault *cause);
 
 /* The outlet, to be flushed before the loop next waits. */
 struct dg_outlet *dg_connection_outlet(struct dg_connection *connection);
@@ -42,8 +44,5 @@ void dg_connections_flush(struct dg_server *server);
 /* Answers with an error. */
 void dg_connection_refuse(struct dg_connection *connection, uint64_t id, const struct dg_fault *fault,
                           bool follows_events);
-
-/* Whether it is the daemon's own user, or root. */
-bool dg_connection_is_owner(const struct dg_connection *connection);
 
 #endif

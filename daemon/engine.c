@@ -134,7 +134,7 @@ static int open_and_load(struct dg_engine *engine, struct dg_error *error)
 {
     struct dg_engine_status *status = &engine->status;
     const struct dg_model *model = engine->assets->model;
-    if (dg_assets_check_whole(engine->assets, error))
+    if (dg_assets_check_unchanged(engine->assets, error))
         return -1;
     struct dg_backend *backend = engine->backend = dg_device_open(&engine->settings, error);
     if (!backend)
@@ -147,7 +147,8 @@ static int open_and_load(struct dg_engine *engine, struct dg_error *error)
     dg_plan_log(&status->plan, backend, model);
     snprintf(status->tier, sizeof status->tier, "%s", backend->tier);
     publish(engine);
-    if (backend->ops->load(backend, model, &status->plan.capacity, report_loading, engine, error))
+    if (backend->ops->load(backend, model, &status->plan.capacity, report_loading, engine, error) ||
+        dg_assets_check_unchanged(engine->assets, error))
         return -1;
     engine->scheduler =
         dg_scheduler_create(&status->plan.capacity, model->window, &engine->finished, &status->totals);
@@ -252,12 +253,12 @@ static void count_batch(struct dg_engine *engine, const struct dg_batch *batch, 
     status->step_ms += (end - start - status->step_ms) * (status->step_ms == 0 ? 1 : STEP_MEAN_WEIGHT);
 }
 
-static void recover(struct dg_engine *engine, const struct dg_error *error)
+static void recover(struct dg_engine *engine, const struct dg_error *error, bool backend_is_spoilt)
 {
     struct dg_fault fault;
     dg_fault_from_error(&fault, error);
     dg_log_error("a batch failed: %s", error->message);
-    if (error->kind == DG_DEVICE_LOST) {
+    if (backend_is_spoilt) {
         dg_scheduler_fail_all(engine->scheduler, &fault);
         unload(engine);
         return;
@@ -295,7 +296,11 @@ static void run_batch(struct dg_engine *engine)
     struct dg_error error;
     double start = dg_now_ms();
     if (engine->backend->ops->run(engine->backend, &batch, &error)) {
-        recover(engine, &error);
+        recover(engine, &error, error.kind == DG_DEVICE_LOST || error.kind == DG_INTERNAL);
+        return;
+    }
+    if (!engine->backend->copies_weights && dg_assets_check_unchanged(engine->assets, &error)) {
+        recover(engine, &error, true);
         return;
     }
     count_batch(engine, &batch, start, dg_now_ms());

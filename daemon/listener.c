@@ -102,6 +102,7 @@ int dg_listener_adopt(struct dg_listener *listener, struct dg_error *error)
 {
     *listener = (struct dg_listener){.fd = -1, .lock_fd = -1};
     long count = take_number("LISTEN_FDS");
+    unsetenv("LISTEN_FDNAMES");
     if (take_number("LISTEN_PID") != getpid() || count <= 0)
         return 0;
     if (count > 1)

@@ -9,11 +9,18 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proto/utf8.h"
+
 void dg_make_printable(char *text)
 {
-    for (char *at = text; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
+    for (size_t left = strlen(text), size; left; text += size, left -= size) {
+        uint32_t character;
+        size = dg_utf8_decode(text, left, &character);
+        if (!size || character < ' ' || (character >= 0x7f && character < 0xa0)) {
+            *text = '?';
+            size = 1;
+        }
+    }
 }
 
 /* The variable alone proves nothing: a terminal that systemd started passes it on. */

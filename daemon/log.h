@@ -11,7 +11,8 @@ __attribute__((format(printf, 2, 3))) void dg_log_at(int priority, const char *f
 #define dg_log_warning(...) dg_log_at(LOG_WARNING, __VA_ARGS__)
 #define dg_log_error(...) dg_log_at(LOG_ERR, __VA_ARGS__)
 
-/* Names come from files and drivers, and must not forge a line or steer a terminal. */
+/* Names come from files and drivers, and must not forge a line or steer a terminal. What is left is UTF-8, as
+ * systemd demands of a status. */
 void dg_make_printable(char *text);
 
 /* Milliseconds on the monotonic clock. */

@@ -1,6 +1,9 @@
+#include <fcntl.h>
 #include <getopt.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "config.h"
 #include "daemon/bench.h"
@@ -8,6 +11,7 @@
 #include "daemon/log.h"
 #include "daemon/server.h"
 #include "daemon/turn_away.h"
+#include "model/mapping.h"
 
 enum { EXIT_USAGE = 2, HELP_COLUMN = 26 };
 
@@ -114,8 +118,20 @@ static int serve(const struct dg_flags *flags)
     return failed ? failure : EXIT_SUCCESS;
 }
 
+static void prepare_process(void)
+{
+    /* A closed standard stream would give its number to a socket, which would then get the log. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* for the log, the pipeline cache and rings, under a limit on file size */
+    dg_mappings_guard();
+}
+
 int main(int argc, char **argv)
 {
+    prepare_process();
     const char *given[FLAG_COUNT] = {0};
     struct dg_error error;
     int misused = read_arguments(argc, argv, given, &error);

@@ -8,12 +8,18 @@
 #include "proto/pack.h"
 #include "proto/socket.h"
 
-enum { KEPT_BUFFER_BYTES = 64 << 10 };
+enum { KEPT_BUFFER_BYTES = 64 << 10, NOTIFICATION_HEAD_BYTES = 16 };
 
 struct held_header {
     uint64_t after; /* how many bytes must have been published first */
     size_t size;
 };
+
+/* For a message that is sure to fit, and must not need the heap. */
+static struct dg_buffer buffer_in(char *room, size_t size)
+{
+    return (struct dg_buffer){.data = room, .block = room, .capacity = size};
+}
 
 void dg_outlet_init(struct dg_outlet *outlet, int socket)
 {
@@ -49,6 +55,11 @@ size_t dg_outlet_backlog(const struct dg_outlet *outlet)
     return outlet->unsent.size + outlet->unpublished.size + outlet->held.size;
 }
 
+size_t dg_outlet_memory(const struct dg_outlet *outlet)
+{
+    return outlet->unsent.capacity + outlet->unpublished.capacity + outlet->held.capacity;
+}
+
 bool dg_outlet_lags(const struct dg_outlet *outlet)
 {
     if (dg_outlet_has_ring(outlet))
@@ -56,25 +67,40 @@ bool dg_outlet_lags(const struct dg_outlet *outlet)
     return outlet->unsent.size > DG_DRAFT_BACKLOG_BYTES;
 }
 
+/* Queues all of a message or none, so that what is sent after a failure can still be read. */
+static void put(struct dg_outlet *outlet, struct dg_buffer *queue, const void *head, size_t head_size,
+                const struct dg_buffer *body)
+{
+    outlet->failed = outlet->failed || body->failed || !dg_buffer_reserve(queue, head_size + body->size);
+    if (outlet->failed)
+        return;
+    dg_buffer_append(queue, head, head_size);
+    dg_buffer_append(queue, body->data, body->size);
+}
+
+static void put_notification(struct dg_outlet *outlet, const char *method, const struct dg_buffer *parameter)
+{
+    char room[NOTIFICATION_HEAD_BYTES];
+    struct dg_buffer head = buffer_in(room, sizeof room);
+    dg_pack_notification(&head, method, parameter ? 1 : 0);
+    put(outlet, &outlet->unsent, head.data, head.size, parameter ? parameter : &(struct dg_buffer){0});
+}
+
 void dg_outlet_event(struct dg_outlet *outlet, const struct dg_buffer *event)
 {
-    struct dg_buffer *queue = dg_outlet_has_ring(outlet) ? &outlet->unpublished : &outlet->unsent;
-    if (queue == &outlet->unsent)
-        dg_pack_notification(queue, "event", 1);
-    dg_buffer_append(queue, event->data, event->size);
-    queue->failed |= event->failed;
+    if (dg_outlet_has_ring(outlet))
+        put(outlet, &outlet->unpublished, NULL, 0, event);
+    else
+        put_notification(outlet, "event", event);
 }
 
 void dg_outlet_response(struct dg_outlet *outlet, const struct dg_buffer *response, bool follows_events)
 {
-    struct dg_buffer *queue = &outlet->unsent;
-    if (follows_events && outlet->unpublished.size) {
-        struct held_header header = {outlet->ring.written + outlet->unpublished.size, response->size};
-        queue = &outlet->held;
-        dg_buffer_append(queue, &header, sizeof header);
-    }
-    dg_buffer_append(queue, response->data, response->size);
-    queue->failed |= response->failed;
+    struct held_header header = {outlet->ring.written + outlet->unpublished.size, response->size};
+    if (follows_events && outlet->unpublished.size)
+        put(outlet, &outlet->held, &header, sizeof header, response);
+    else
+        put(outlet, &outlet->unsent, NULL, 0, response);
 }
 
 static void publish(struct dg_outlet *outlet)
@@ -83,13 +109,14 @@ static void publish(struct dg_outlet *outlet)
     if (events->size)
         dg_buffer_consume(events, dg_ring_write(&outlet->ring, events->data, events->size));
     if (dg_ring_take_wake(&outlet->ring))
-        dg_pack_notification(&outlet->unsent, "wake", 0);
-    while (held->size && !held->failed) {
+        put_notification(outlet, "wake", NULL);
+    while (held->size) {
         struct held_header header;
         memcpy(&header, held->data, sizeof header);
         if (header.after > outlet->ring.written)
             break;
-        dg_buffer_append(&outlet->unsent, held->data + sizeof header, header.size);
+        put(outlet, &outlet->unsent, NULL, 0,
+            &(struct dg_buffer){.data = held->data + sizeof header, .size = header.size});
         dg_buffer_consume(held, sizeof header + header.size);
     }
 }
@@ -124,11 +151,26 @@ int dg_outlet_flush(struct dg_outlet *outlet)
 {
     if (dg_outlet_has_ring(outlet))
         publish(outlet);
-    if (outlet->unsent.failed || outlet->unpublished.failed || outlet->held.failed)
-        return -ENOMEM;
     int result = send_unsent(outlet);
     trim(&outlet->unsent);
     trim(&outlet->unpublished);
     trim(&outlet->held);
-    return result;
+    return outlet->failed ? -ENOMEM : result;
+}
+
+void dg_send_closing(int socket, const struct dg_fault *cause)
+{
+    char room[4 * sizeof cause->message]; /* a repaired byte takes three */
+    struct dg_buffer notice = buffer_in(room, sizeof room);
+    dg_pack_notification(&notice, "closing", 1);
+    dg_pack_error(&notice, cause->code, cause->message);
+    if (!notice.failed)
+        dg_socket_send(socket, notice.data, notice.size, -1);
+}
+
+void dg_outlet_part(struct dg_outlet *outlet, const struct dg_fault *cause)
+{
+    dg_outlet_flush(outlet);
+    if (!outlet->unsent.size)
+        dg_send_closing(outlet->socket, cause);
 }

@@ -8,6 +8,7 @@
 
 struct dg_outlet {
     int socket;
+    bool failed; /* a message was lost for want of memory, and none is taken after it */
     struct dg_buffer unsent;
     int descriptor;           /* the ring's, until it has gone; else -1 */
     size_t before_descriptor; /* how many unsent bytes precede the message that carries it */
@@ -29,8 +30,9 @@ static inline bool dg_outlet_has_ring(const struct dg_outlet *outlet)
     return outlet->ring.header != NULL;
 }
 
-/* How many bytes wait for the client. */
+/* How many bytes wait for the client, and how many their buffers take. */
 size_t dg_outlet_backlog(const struct dg_outlet *outlet);
+size_t dg_outlet_memory(const struct dg_outlet *outlet);
 
 /* Whether the client has fallen so far behind that a draft would be stale when it arrived. */
 bool dg_outlet_lags(const struct dg_outlet *outlet);
@@ -41,5 +43,11 @@ void dg_outlet_response(struct dg_outlet *outlet, const struct dg_buffer *respon
 
 /* Sends what the ring and the socket will take. Returns 0, or a negative errno: drop the client. */
 int dg_outlet_flush(struct dg_outlet *outlet);
+
+/* Flushes for the last time, and says why if the socket has room. */
+void dg_outlet_part(struct dg_outlet *outlet, const struct dg_fault *cause);
+
+/* Tells a client why its connection is about to close. It needs no memory. */
+void dg_send_closing(int socket, const struct dg_fault *cause);
 
 #endif

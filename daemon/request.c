@@ -99,6 +99,8 @@ static void finish(struct dg_request *request)
     if (request->job || request->fault.code)
         *(request->fault.code ? &server->requests_failed : &server->requests_answered) += 1;
     remove_load(&server->load, request);
+    remove_load(&request->account->load, request);
+    dg_account_settle(request->account);
     discard_preparation(request);
     dg_frame_free(&request->frame);
     free(request);
@@ -118,7 +120,7 @@ static void submit(struct dg_request *request)
     const struct dg_option_value *priority = &request->options[DG_OPTION_PRIORITY];
     job->note.owner = request;
     job->id = request->id;
-    job->user = request->connection->user;
+    job->user = request->user;
     job->client = request->connection->number;
     job->stream = request->stream;
     job->priority = priority->given ? (enum dg_priority)priority->count : DG_NORMAL;
@@ -146,18 +148,19 @@ static void prepare_on_pool(uv_work_t *work)
 
 static void back_from_pool(uv_work_t *work, int status);
 
-static void feed_pool(struct dg_connection *connection)
+static void feed_pool(struct dg_server *server)
 {
-    DG_EACH (link, &connection->requests) {
-        struct dg_request *request = DG_CONTAINER(link, struct dg_request, link);
-        if (connection->on_pool == DG_MAX_CLIENT_ON_POOL)
-            return;
-        if (!request->awaits_pool)
+    DG_EACH (link, &server->awaiting_pool) {
+        struct dg_request *request = DG_CONTAINER(link, struct dg_request, pool_link);
+        struct dg_account *account = request->account;
+        if ((account->is_owner ? request->connection->on_pool : account->on_pool) >= DG_MAX_ON_POOL)
             continue;
+        dg_list_remove(link);
         request->awaits_pool = false;
         request->on_pool = true;
-        connection->on_pool++;
-        uv_queue_work(&request->server->loop, &request->work, prepare_on_pool, back_from_pool);
+        request->connection->on_pool++;
+        account->on_pool++;
+        uv_queue_work(&server->loop, &request->work, prepare_on_pool, back_from_pool);
     }
 }
 
@@ -166,10 +169,10 @@ static void back_from_pool(uv_work_t *work, int status)
     (void)status; /* it is taken off the pool's queue only when its client has gone */
     struct dg_request *request = DG_CONTAINER(work, struct dg_request, work);
     request->on_pool = false;
-    if (request->connection) {
+    request->account->on_pool--;
+    if (request->connection)
         request->connection->on_pool--;
-        feed_pool(request->connection);
-    }
+    feed_pool(request->server);
     act_on_preparation(request);
 }
 
@@ -184,14 +187,15 @@ static void prepare(struct dg_request *request)
 {
     enum dg_venue venue = request->method->venue;
     request->assets = dg_assets_retain(request->server->assets);
-    request->user = request->connection->user;
+    request->user = request->account->user;
     if (request->method->options & DG_TAKES(WINDOW))
         request->context = dg_server_context(request->server);
     dg_pack_response(&request->response, request->id);
     dg_pack_nil(&request->response);
     if (venue == DG_ON_POOL || (venue == DG_BY_SIZE && !is_quick(request))) {
         request->awaits_pool = true;
-        feed_pool(request->connection);
+        dg_list_append(&request->server->awaiting_pool, &request->pool_link);
+        feed_pool(request->server);
         return;
     }
     request->method->prepare(request);
@@ -238,21 +242,6 @@ static int check_load(const struct dg_load *load, uint32_t most_requests, size_t
     return 0;
 }
 
-static int check_guest_load(const struct dg_connection *connection, struct dg_fault *fault)
-{
-    if (dg_connection_is_owner(connection))
-        return 0;
-    struct dg_load load = {0};
-    DG_EACH (link, &connection->server->connections) {
-        const struct dg_connection *other = DG_CONTAINER(link, struct dg_connection, link);
-        if (other->user == connection->user) {
-            load.requests += other->load.requests;
-            load.bytes += other->load.bytes;
-        }
-    }
-    return check_load(&load, DG_MAX_GUEST_REQUESTS, DG_MAX_GUEST_REQUEST_BYTES, "this user", fault);
-}
-
 static int check_admission(struct dg_request *request)
 {
     struct dg_fault *fault = &request->fault;
@@ -262,14 +251,15 @@ static int check_admission(struct dg_request *request)
     }
     if (request->server->stopping)
         return dg_refuse_for_shutdown(fault);
-    if (request->method->owner_only && !dg_connection_is_owner(request->connection))
+    if (request->method->owner_only && !request->account->is_owner)
         return dg_refuse(fault, DG_CODE_BAD_REQUEST, "only the daemon's own user and root may %s",
                          request->method->name);
     if (request->method->venue == DG_ON_LOOP) /* a busy daemon still answers `status` and `cancel` */
         return 0;
     if (check_load(&request->connection->load, DG_MAX_CLIENT_REQUESTS, DG_MAX_CLIENT_REQUEST_BYTES,
                    "this connection", fault) ||
-        check_guest_load(request->connection, fault))
+        (!request->account->is_owner && check_load(&request->account->load, DG_MAX_GUEST_REQUESTS,
+                                                   DG_MAX_GUEST_REQUEST_BYTES, "this user", fault)))
         return -1;
     return check_load(&request->server->load, DG_MAX_REQUESTS, DG_MAX_REQUEST_BYTES, "the daemon", fault);
 }
@@ -296,6 +286,7 @@ void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_f
         return;
     }
     request->server = connection->server;
+    request->account = connection->account;
     request->connection = connection;
     request->id = id;
     request->started_ms = dg_now_ms();
@@ -304,6 +295,7 @@ void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_f
     *frame = (struct dg_frame){0};
     dg_list_append(&connection->requests, &request->link);
     add_load(&connection->load, request);
+    add_load(&request->account->load, request);
     add_load(&request->server->load, request);
 
     const msgpack_object *message = &request->frame.root;
@@ -333,8 +325,10 @@ void dg_request_abandon(struct dg_request *request)
         uv_cancel((uv_req_t *)&request->work);
     dg_list_remove(&request->link);
     request->connection = NULL;
-    if (request->awaits_pool)
+    if (request->awaits_pool) {
+        dg_list_remove(&request->pool_link);
         finish(request);
+    }
 }
 
 /* What the engine sends back */

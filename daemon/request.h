@@ -7,8 +7,9 @@
 #include "daemon/options.h"
 
 struct dg_request {
-    struct dg_link link;
+    struct dg_link link, pool_link;
     struct dg_server *server;
+    struct dg_account *account;
     struct dg_connection *connection; /* NULL once the client has gone */
     uint64_t id;
     const struct dg_method *method;

@@ -101,7 +101,7 @@ static struct dg_job *vacate(struct dg_scheduler *scheduler, struct dg_seat *sea
     dg_tokens_free(&seat->tail.tokens);
     seat->job = NULL;
     seat->encoding = 0;
-    seat->stepping = false;
+    seat->step = NULL;
     scheduler->occupied--;
     scheduler->seating_due = true;
     return job;
@@ -236,26 +236,30 @@ void dg_seat_take_turn(struct dg_scheduler *scheduler, struct dg_seat *seat, enu
 
 /* Getting a seat */
 
-static uint32_t seats_of_client(const struct dg_scheduler *scheduler, uint64_t client)
+/* The seats of the job's user, and then those of its client, as one number to compare. */
+static uint64_t seats_held(const struct dg_scheduler *scheduler, const struct dg_job *job)
 {
-    uint32_t count = 0;
+    uint64_t of_user = 0, of_client = 0;
     for (uint32_t i = 0; i < scheduler->capacity.slots; i++) {
         const struct dg_seat *seat = &scheduler->seats[i];
-        count += seat->job && !dg_seat_holds_tail(seat) && seat->job->client == client;
+        if (!seat->job || dg_seat_holds_tail(seat))
+            continue;
+        of_user += seat->job->user == job->user;
+        of_client += seat->job->client == job->client;
     }
-    return count;
+    return of_user << 32 | of_client;
 }
 
-/* The earliest job of the client that has the fewest seats, or NULL. */
+/* The earliest job of those who hold the fewest seats, or NULL. */
 static struct dg_job *next_in_queue(const struct dg_scheduler *scheduler, enum dg_priority priority)
 {
     struct dg_job *next = NULL;
-    uint32_t fewest = UINT32_MAX;
+    uint64_t fewest = UINT64_MAX;
     DG_EACH (link, &scheduler->waiting[priority]) {
         struct dg_job *job = dg_job_of(link);
         if (next && job->client == next->client)
             continue;
-        uint32_t seats = seats_of_client(scheduler, job->client);
+        uint64_t seats = seats_held(scheduler, job);
         if (seats < fewest) {
             fewest = seats;
             next = job;

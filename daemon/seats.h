@@ -17,7 +17,7 @@ struct dg_seat {
 
     /* Its part in the planned batch. */
     uint32_t encoding;
-    bool stepping;
+    struct dg_segment *step; /* or NULL */
 };
 
 struct dg_scheduler {

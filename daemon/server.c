@@ -1,42 +1,10 @@
 #include "daemon/server.h"
 
-#include <errno.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-
 #include "daemon/connection.h"
 #include "daemon/log.h"
 #include "daemon/request.h"
 
-enum { ACCEPTS_AT_ONCE = 64, ACCEPT_PAUSE_MS = 100, LINGER_MS = 1000 };
-
-static void accept_clients(uv_poll_t *handle, int status, int events);
-
-static void resume_accepting(uv_timer_t *timer)
-{
-    struct dg_server *server = timer->loop->data;
-    uv_poll_start(&server->accepting, UV_READABLE, accept_clients);
-}
-
-static void accept_clients(uv_poll_t *handle, int status, int events)
-{
-    (void)events;
-    struct dg_server *server = handle->loop->data;
-    for (int i = 0; i < ACCEPTS_AT_ONCE && !status; i++) {
-        int fd = accept4(server->listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd >= 0)
-            dg_connection_open(server, fd);
-        else if (errno == EAGAIN)
-            return;
-        else if (errno != EINTR && errno != ECONNABORTED)
-            status = -errno;
-    }
-    if (!status)
-        return;
-    /* Out of descriptors or memory. The socket stays readable, so polling on would spin. */
-    uv_poll_stop(handle);
-    uv_timer_start(&server->accept_pause, resume_accepting, ACCEPT_PAUSE_MS, 0);
-}
+enum { LINGER_MS = 1000 };
 
 static void close_handle(uv_handle_t *handle, void *user)
 {
@@ -57,8 +25,7 @@ static void begin_stopping(struct dg_server *server)
     if (server->stopping)
         return;
     server->stopping = true;
-    close_handle((uv_handle_t *)&server->accepting, NULL);
-    close_handle((uv_handle_t *)&server->accept_pause, NULL);
+    dg_door_close(&server->door);
     close_handle((uv_handle_t *)&server->report, NULL);
     if (!server->listener->activated)
         dg_listener_close(server->listener);
@@ -112,18 +79,28 @@ static void before_wait(uv_prepare_t *handle)
     bool lingers = server->connection_count && uv_is_active((uv_handle_t *)&server->linger);
     if (server->engine || server->load.requests || lingers)
         return;
+    struct dg_fault cause = server->failure;
+    if (!cause.code)
+        (void)dg_refuse_for_shutdown(&cause);
     DG_EACH (link, &server->connections) {
-        dg_connection_close(DG_CONTAINER(link, struct dg_connection, link));
+        dg_connection_close(DG_CONTAINER(link, struct dg_connection, link), &cause);
     }
     uv_walk(&server->loop, close_handle, NULL);
+}
+
+/* libuv starts its threads with the first work, and aborts if it cannot: better now than months on. */
+static void start_pool(uv_work_t *work)
+{
+    (void)work;
 }
 
 /* Returns 0 or libuv's error. */
 static int start_handles(struct dg_server *server)
 {
     uv_loop_t *loop = &server->loop;
-    int cause = uv_async_init(loop, &server->mail, read_mail);
-    cause = cause ? cause : uv_timer_init(loop, &server->accept_pause);
+    int cause = dg_door_open(&server->door, loop, server->listener->fd);
+    cause = cause ? cause : uv_async_init(loop, &server->mail, read_mail);
+    cause = cause ? cause : uv_idle_init(loop, &server->catching_up);
     cause = cause ? cause : uv_timer_init(loop, &server->report);
     cause = cause ? cause : uv_timer_init(loop, &server->linger);
     cause = cause ? cause : uv_prepare_init(loop, &server->before_wait);
@@ -132,17 +109,7 @@ static int start_handles(struct dg_server *server)
     cause = cause ? cause : uv_signal_start(&server->terminate, stop_on_signal, SIGTERM);
     cause = cause ? cause : uv_signal_init(loop, &server->interrupt);
     cause = cause ? cause : uv_signal_start(&server->interrupt, stop_on_signal, SIGINT);
-    cause = cause ? cause : uv_poll_init(loop, &server->accepting, server->listener->fd);
-    return cause ? cause : uv_poll_start(&server->accepting, UV_READABLE, accept_clients);
-}
-
-static void allow_many_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit))
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
+    return cause ? cause : uv_queue_work(loop, &server->first_work, start_pool, NULL);
 }
 
 static int serve(struct dg_server *server, struct dg_error *error)
@@ -159,10 +126,12 @@ static int serve(struct dg_server *server, struct dg_error *error)
         server->engine = dg_engine_start(&server->settings, server->assets, &server->mailbox, error);
     }
     bool started = server->engine != NULL;
-    if (!started)
+    if (!started) {
+        dg_door_close(&server->door);
         uv_walk(&server->loop, close_handle, NULL);
-    else if (dg_is_supervised())
+    } else if (dg_is_supervised()) {
         report(&server->report);
+    }
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     if (server->failure.code)
@@ -190,11 +159,11 @@ int dg_server_run(struct dg_listener *listener, const struct dg_flags *flags,
                                .anchors = {.lock = PTHREAD_MUTEX_INITIALIZER},
                                .started_ms = dg_now_ms()};
     dg_supervisor_init(&server.supervisor);
+    dg_list_init(&server.accounts);
+    dg_list_init(&server.awaiting_pool);
     dg_list_init(&server.connections);
     dg_list_init(&server.unflushed);
     dg_mailbox_init(&server.mailbox, wake_loop, &server);
-    allow_many_descriptors();
-    signal(SIGPIPE, SIG_IGN);
 
     bool listening = listener->activated || !dg_listener_open(listener, settings->socket, error);
     int result = listening ? serve(&server, error) : -1;

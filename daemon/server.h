@@ -5,24 +5,22 @@
 
 #include <uv.h>
 
+#include "daemon/account.h"
+#include "daemon/door.h"
 #include "daemon/engine.h"
 #include "daemon/listener.h"
 #include "daemon/supervisor.h"
 #include "daemon/window.h"
 
-/* Requests that wait or run. */
-struct dg_load {
-    uint32_t requests;
-    size_t bytes;
-};
-
 struct dg_server {
     uv_loop_t loop;
-    uv_poll_t accepting;
-    uv_timer_t accept_pause, report, linger;
+    struct dg_door door;
+    uv_timer_t report, linger;
     uv_signal_t terminate, interrupt;
     uv_async_t mail;
     uv_prepare_t before_wait;
+    uv_idle_t catching_up; /* active while frames wait for their turn */
+    uv_work_t first_work;
     struct dg_listener *listener;
     struct dg_supervisor supervisor;
     struct dg_mailbox mailbox;
@@ -35,13 +33,15 @@ struct dg_server {
     bool stopping;
     struct dg_fault failure; /* why the engine stopped by itself */
 
-    struct dg_link connections;
+    struct dg_link accounts, connections;
     struct dg_link unflushed; /* those with something new to send */
     uint32_t connection_count;
-    size_t unfinished_bytes;
+    size_t buffered_bytes;
     struct dg_load load;
+    struct dg_link awaiting_pool; /* requests */
     uint64_t connections_ever, requests_answered, requests_failed;
     double started_ms;
+    double drops_logged_until_ms; /* runs ahead of the clock with each line */
 };
 
 /* Serves until SIGTERM or SIGINT, and takes over the reference to `assets`. It opens `listener`, unless that

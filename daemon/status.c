@@ -107,23 +107,21 @@ int dg_method_hello(struct dg_request *request)
 {
     struct dg_connection *connection = request->connection;
     struct dg_buffer *out = &request->response;
-    if (request->options[DG_OPTION_RING].flag) {
-        if (connection->load.requests > 1)
-            return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST,
-                             "ask for the ring while no request is running");
-        if (dg_outlet_open_ring(&connection->outlet, &request->fault))
-            return -1;
-    }
+    bool wants_ring = request->options[DG_OPTION_RING].flag;
+    if (wants_ring && connection->load.requests > 1)
+        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST,
+                         "ask for the ring while no request is running");
     if (request->options[DG_OPTION_CLIENT].given)
         take_name(connection, request->options[DG_OPTION_CLIENT].text);
     dg_pack_map(out, MODEL_FIELDS + 4);
     dg_pack_uint_field(out, "version", DG_PROTOCOL_VERSION);
-    dg_pack_bool_field(out, "ring", dg_outlet_has_ring(&connection->outlet));
+    dg_pack_bool_field(out, "ring", wants_ring || dg_outlet_has_ring(&connection->outlet));
     pack_model_fields(out, request->assets);
     pack_limits(out, request->server);
     dg_pack_string(out, "methods");
     pack_methods(out);
-    return 0;
+    /* Last, so that a client that gets an error has no ring. */
+    return wants_ring && !out->failed ? dg_outlet_open_ring(&connection->outlet, &request->fault) : 0;
 }
 
 /* status */
@@ -181,7 +179,7 @@ static void pack_engine_figures(struct dg_buffer *out, const struct dg_server *s
 
 static bool may_see(const struct dg_connection *viewer, const struct dg_connection *other)
 {
-    return viewer->user == other->user || dg_connection_is_owner(viewer);
+    return viewer->account == other->account || viewer->account->is_owner;
 }
 
 static bool is_job(const struct dg_request *request)
@@ -195,7 +193,7 @@ static void pack_client(struct dg_buffer *out, const struct dg_connection *conne
     dg_pack_map(out, 8);
     dg_pack_uint_field(out, "client", connection->number);
     dg_pack_string_field(out, "name", connection->name);
-    dg_pack_uint_field(out, "uid", connection->user);
+    dg_pack_uint_field(out, "uid", connection->account->user);
     dg_pack_uint_field(out, "pid", (uint64_t)connection->process);
     dg_pack_bool_field(out, "ring", dg_outlet_has_ring(&connection->outlet));
     dg_pack_uint_field(out, "requests", jobs);

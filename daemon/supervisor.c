@@ -38,12 +38,11 @@ bool dg_notify(const char *format, ...)
     va_end(arguments);
     dg_make_printable(message);
 
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    static int fd = -1; /* kept, or running out of descriptors would starve the watchdog */
     if (fd < 0)
-        return false;
-    bool sent = sendto(fd, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address, size) >= 0;
-    close(fd);
-    return sent;
+        fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return fd >= 0 &&
+           sendto(fd, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address, size) >= 0;
 }
 
 void dg_supervisor_init(struct dg_supervisor *supervisor)

@@ -16,7 +16,8 @@ struct dg_supervisor {
 
 bool dg_is_supervised(void);
 
-/* Sends one assignment, such as STOPPING=1. It never blocks, and returns whether the message left. */
+/* Sends one assignment, such as STOPPING=1, from the loop thread. It never blocks, and returns whether the
+ * message left. */
 __attribute__((format(printf, 1, 2))) bool dg_notify(const char *format, ...);
 
 void dg_supervisor_init(struct dg_supervisor *supervisor);

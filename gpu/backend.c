@@ -232,6 +232,7 @@ struct dg_backend *dg_gpu_open(const struct dg_gpu_options *options, struct dg_e
                                        .tier = gpu->pipelines.method == DG_SCALAR ? "portable" : "matrix",
                                        .accelerated = info->kind != DG_GPU_SOFTWARE,
                                        .spills = true,
+                                       .copies_weights = true,
                                        .overlaps = true,
                                        .total_bytes = info->total_bytes,
                                        .free_bytes = info->free_bytes};

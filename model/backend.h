@@ -114,6 +114,7 @@ struct dg_backend {
     const char *tier;      /* "matrix", "portable", "reference", or an instruction set */
     bool accelerated;      /* false on a processor, where batches should be small */
     bool spills;           /* it can leave experts in host memory, beyond `total_bytes` */
+    bool copies_weights;   /* once loaded, it no longer reads the file */
     bool overlaps;         /* run() calls a batch's `meanwhile`, between submitting and waiting */
     uint64_t total_bytes;  /* the device's memory, or the host's for a CPU back end */
     uint64_t free_bytes;   /* what of it was free when the back end was opened */

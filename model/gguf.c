@@ -43,10 +43,10 @@ static int map_descriptor(struct dg_gguf_part *part, int fd, struct dg_error *er
         return dg_fail(error, DG_INVALID, "not a GGUF file: it is a pipe or a device");
     if (status.st_size == 0)
         return dg_fail(error, DG_INVALID, "not a GGUF file: it is empty");
-    void *map = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (map == MAP_FAILED)
+    part->mapping = dg_mapping_open(fd, &status);
+    if (!part->mapping)
         return fail_with_errno(error, "map");
-    part->map = map;
+    part->map = dg_mapping_bytes(part->mapping);
     part->size = status.st_size;
     return 0;
 }
@@ -63,9 +63,10 @@ static int add_part(struct dg_gguf *file, const char *path, struct dg_error *err
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK); /* or a FIFO would block */
     if (fd < 0)
         return fail_with_errno(error, "open");
-    int failed = map_descriptor(part, fd, error);
+    if (!map_descriptor(part, fd, error))
+        return dg_gguf_parse(file, part, error);
     close(fd);
-    return failed ? -1 : dg_gguf_parse(file, part, error);
+    return -1;
 }
 
 /* Where the newest part says it stands. Merging a set leaves a count of 0. */
@@ -170,13 +171,28 @@ void dg_gguf_close(struct dg_gguf *file)
     if (!file)
         return;
     for (uint32_t i = 0; i < file->part_count; i++) {
-        if (file->parts[i].map)
-            munmap((void *)file->parts[i].map, file->parts[i].size);
+        dg_mapping_close(file->parts[i].mapping);
         free(file->parts[i].keys);
     }
     free(file->parts);
     free(file->tensors);
     free(file);
+}
+
+int dg_gguf_check_unchanged(const struct dg_gguf *file, struct dg_error *error)
+{
+    for (uint32_t i = 0; i < file->part_count; i++)
+        if (dg_mapping_check(file->parts[i].mapping, error))
+            return -1;
+    return 0;
+}
+
+bool dg_gguf_same(const struct dg_gguf *a, const struct dg_gguf *b)
+{
+    bool same = a->part_count == b->part_count;
+    for (uint32_t i = 0; same && i < a->part_count; i++)
+        same = dg_mapping_same(a->parts[i].mapping, b->parts[i].mapping);
+    return same;
 }
 
 void dg_gguf_release(const struct dg_gguf *file)

@@ -55,6 +55,10 @@ struct dg_gguf;
 struct dg_gguf *dg_gguf_open(const char *path, struct dg_error *error);
 void dg_gguf_close(struct dg_gguf *file); /* accepts NULL */
 
+/* dg_mapping_check() and dg_mapping_same(), over every part. */
+int dg_gguf_check_unchanged(const struct dg_gguf *file, struct dg_error *error);
+bool dg_gguf_same(const struct dg_gguf *a, const struct dg_gguf *b);
+
 /* Gives back the memory of what has been read so far. A later read goes to the file again. Accepts NULL. */
 void dg_gguf_release(const struct dg_gguf *file);
 

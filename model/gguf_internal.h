@@ -3,6 +3,7 @@
 #define DG_MODEL_GGUF_INTERNAL_H
 
 #include "model/gguf.h"
+#include "model/mapping.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "weights are used where they lie in the file, which takes a little-endian processor"
@@ -16,6 +17,7 @@ struct dg_gguf_key {
 
 /* One file on disk. */
 struct dg_gguf_part {
+    struct dg_mapping *mapping;
     const uint8_t *map;
     size_t size;
     struct dg_gguf_key *keys; /* sorted by name */

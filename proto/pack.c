@@ -128,11 +128,16 @@ void dg_pack_close(struct dg_buffer *out, size_t mark, size_t count)
 
 void dg_pack_error(struct dg_buffer *out, enum dg_code code, const char *message)
 {
-    struct dg_buffer repaired = {0};
-    dg_utf8_repair(&repaired, message, strlen(message));
     dg_pack_map(out, 2);
     dg_pack_string_field(out, "code", dg_code_name(code));
+    if (dg_utf8_valid(message, strlen(message))) { /* so that reporting a lack of memory needs none */
+        dg_pack_string_field(out, "message", message);
+        return;
+    }
+    struct dg_buffer repaired = {0};
+    dg_utf8_repair(&repaired, message, strlen(message));
     dg_pack_text_field(out, "message", repaired.data, repaired.size);
+    out->failed |= repaired.failed;
     dg_buffer_free(&repaired);
 }
 

@@ -184,6 +184,12 @@ static void handle_notification(dgemma_client *client, struct dg_frame *frame)
         drain_ring(client);
         dg_pack_notification(&client->outflow, "ack", 1);
         dg_pack_uint(&client->outflow, client->ring.read);
+    } else if (dg_value_is(method, "closing")) {
+        const char *reason;
+        size_t length;
+        drain_ring(client);
+        if (dg_value_text(dg_map_get(event, "message"), &reason, &length))
+            lose(client, "disconnected", reason);
     }
 }
 

@@ -179,6 +179,36 @@ START_TEST(a_logit_that_is_no_number_shows_in_the_entropy)
 }
 END_TEST
 
+/* Pages, slots and scratch go to the next user as they are, and 0 times NaN is not 0. */
+START_TEST(what_a_nan_leaves_behind_harms_no_later_sequence)
+{
+    enum { POISON = 700, SHORT_PROMPT = 5 };
+    struct dg_model *model = make_model();
+    struct dg_matrix *embedding = &model->embedding;
+    uint16_t *halves = memcpy(test_alloc(&arena, embedding->stride, 1), embedding->data, embedding->stride);
+    halves[POISON * embedding->columns] = dg_float_to_half(NAN);
+    embedding->data = (const uint8_t *)halves;
+    if (!start(_i, model))
+        return;
+    int32_t clean[WIDTH], poisoned[WIDTH];
+    for (int i = 0; i < WIDTH; i++) {
+        clean[i] = i;
+        poisoned[i] = POISON;
+    }
+    struct test_sequence sequence = test_sequence(&rig);
+    while (sequence.length + 2 * WIDTH <= rig.capacity.context)
+        test_encode(&sequence, poisoned, WIDTH, 0);
+    ck_assert_float_nan(test_denoise(&sequence, poisoned, WIDTH, 1, false)[0]);
+
+    sequence.length = 0; /* the same pages again */
+    test_encode(&sequence, clean, SHORT_PROMPT, 0);
+    const float *logits = test_denoise(&sequence, clean, WIDTH - 1, 1, false);
+    for (size_t i = 0; i < (size_t)(WIDTH - 1) * VOCABULARY; i++)
+        if (!isfinite(logits[i]))
+            ck_abort_msg("logit %zu is %g", i, logits[i]);
+}
+END_TEST
+
 START_TEST(refuses_a_bad_batch_and_profiles_the_next)
 {
     if (!start(_i, make_model()))
@@ -244,6 +274,7 @@ TEST_SUITE(rows)
     add_for_subjects(tests, the_entropy_is_finite_where_probabilities_vanish, REFERENCE, 1);
     add_for_subjects(tests, ties_go_to_the_lowest_id, REFERENCE, 1);
     add_for_subjects(tests, a_logit_that_is_no_number_shows_in_the_entropy, REFERENCE, 1);
+    add_for_subjects(tests, what_a_nan_leaves_behind_harms_no_later_sequence, REFERENCE, 1);
     add_for_subjects(tests, refuses_a_bad_batch_and_profiles_the_next, REFERENCE, 1);
     add_for_subjects(tests, footprint_grows_and_loading_can_be_cancelled, REFERENCE, 1);
 }

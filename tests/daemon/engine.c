@@ -294,6 +294,7 @@ static json_t *bench(const char *rows, struct dg_settings settings)
     struct dg_model model = *stage_real_shape();
     model.name = model.architecture = "ledger";
     model.vocabulary = assets->model->vocabulary;
+    model.file = assets->model->file;
     struct dg_assets enlarged = *assets;
     enlarged.model = &model;
     enlarged.sampler.width = model.canvas;

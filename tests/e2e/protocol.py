@@ -57,6 +57,7 @@ class Client:
         self.responses = {}  # id: (error, result)
         self.events = collections.defaultdict(collections.deque)  # id: events not yet taken
         self.wakes = 0
+        self.closing = None  # why the daemon hung up
         self.ring = None
         try:
             self.socket.connect(str(path))
@@ -110,6 +111,8 @@ class Client:
                     self.wakes += 1
                     self._drain_ring()
                     self.send_message([2, "ack", [self.ring.read]])
+                case [2, "closing", [error]]:
+                    self.closing = RemoteError(error)
                 case _:
                     raise AssertionError(f"unexpected message {message!r}")
 

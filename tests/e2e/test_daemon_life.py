@@ -129,7 +129,9 @@ def test_users_are_kept_apart(start_daemon):
     owner.call("generate", **QUICK)
     assert guest.call("generate", **QUICK)["usage"]["cached_tokens"] == 0
     assert guest.call("generate", **QUICK)["usage"]["cached_tokens"] > 0
-    owner.next_event(owner.send("generate", prompt="x", ignore_end=True, stream=True))
+    running = owner.send("generate", prompt="x", ignore_end=True, stream=True)
+    owner.next_event(running)
+    assert guest.call("cancel", id=running) is False
     status = guest.call("status")
     assert (status["requests"], status["request_list"]) == (1, [])
     assert [entry["uid"] for entry in status["client_list"]] == [65534]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import resource
 import shutil
 import socket
 import subprocess
@@ -115,6 +116,20 @@ def test_the_watchdog_is_fed_while_idle_busy_and_unloaded(manager):
     client.send("unload")
     manager.hear_until("STATUS=Unloaded")
     assert is_fed()
+
+
+def test_the_watchdog_is_fed_without_descriptors(manager):
+    manager.start("--model", TINY_MODEL, WATCHDOG_USEC="80000")
+    manager.hear_until("READY=1")
+    usual = resource.prlimit(manager.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(manager.process.pid, resource.RLIMIT_NOFILE, (0, usual[1]))
+    manager.forget_reports()
+    assert all(manager.hear_until("WATCHDOG=1") for _ in range(3))
+
+
+def test_a_status_is_one_line_of_utf8(manager):
+    manager.start("--model", os.fsdecode(b"\xff\nREADY=1\xc2\x9b\xc3\xa9"))
+    assert "??READY=1??é: cannot open" in manager.hear_until("STATUS=")[0]
 
 
 def test_a_stuck_driver_starves_the_watchdog_though_the_loop_answers(manager):

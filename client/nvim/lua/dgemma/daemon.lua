@@ -63,6 +63,8 @@ local function dispatch(connection, message)
         if call and call.on_event then
             call.on_event(event)
         end
+    elseif message[1] == NOTIFICATION and message[2] == "closing" then
+        close(connection, "disconnected", "the daemon closed the connection: " .. message[3][1].message)
     end
 end
 
