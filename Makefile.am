@@ -28,6 +28,7 @@ include cpu/module.am
 include gpu/module.am
 include gpu/shaders/prebuilt.am
 include daemon/module.am
+include tests/faults/module.am
 include client/module.am
 include client/lsp/module.am
 include client/http/module.am
