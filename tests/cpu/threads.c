@@ -1,0 +1,115 @@
+/* The team, and the count of cores. */
+#include <ftw.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cpu/host.h"
+#include "cpu/team.h"
+#include "tests/support/suite.h"
+
+enum { MEMBERS = 5, MOST_TASKS = 40 };
+
+struct tally {
+    atomic_int busy[MEMBERS];
+    atomic_bool clashed;
+    int runs[MOST_TASKS]; /* plain, so that the team must order them */
+    uint32_t slow_task;
+};
+
+static void count_run(void *user, uint32_t task, uint32_t member)
+{
+    struct tally *tally = user;
+    if (member >= MEMBERS || tally->busy[member]++) {
+        tally->clashed = true;
+        return;
+    }
+    if (task == tally->slow_task)
+        usleep(1000);
+    tally->runs[task]++;
+    tally->busy[member]--;
+}
+
+/* The pauses send members, and the caller, to sleep. */
+START_TEST(every_task_runs_once)
+{
+    struct dg_error error;
+    struct dg_team *team = dg_team_open(_i ? MEMBERS : 1, &error);
+    ck_assert_ptr_nonnull(team);
+    uint64_t seed = 1;
+    for (int round = 0; round < 2000; round++) {
+        uint32_t count = test_random(&seed) % MOST_TASKS;
+        struct tally tally = {.slow_task = round % 50 ? MOST_TASKS : count - 1};
+        dg_team_run(team, count, count_run, &tally);
+        bool right = !tally.clashed;
+        for (uint32_t task = 0; task < MOST_TASKS; task++)
+            right &= tally.runs[task] == (task < count);
+        ck_assert_msg(right, "round %d", round);
+        if (round % 100 == 0)
+            usleep(1000);
+    }
+    dg_team_close(team);
+}
+END_TEST
+
+static void write_file(const char *folder, const char *name, const char *text)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    for (char *slash = path + strlen(folder); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    FILE *file = fopen(path, "w");
+    ck_assert_ptr_nonnull(file);
+    fputs(text, file);
+    fclose(file);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static uint32_t cores_of(unsigned mask, const char *sys)
+{
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    for (int cpu = 0; cpu < 32; cpu++)
+        if (mask >> cpu & 1)
+            CPU_SET(cpu, &allowed);
+    return dg_count_cores(&allowed, sys);
+}
+
+START_TEST(cores_are_counted_once_and_within_the_quota)
+{
+    char sys[] = "/tmp/dgemma-sys-XXXXXX", name[128];
+    ck_assert_ptr_nonnull(mkdtemp(sys));
+    ck_assert_uint_eq(cores_of(0x7f, sys), 7);
+
+    static const char *const siblings[] = {"0,2\n", "1,3\n", "0,2\n", "1,3\n", "4-5\n", "4-5\n", "6\n"};
+    for (int cpu = 0; cpu < 7; cpu++) {
+        snprintf(name, sizeof name, "devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+        write_file(sys, name, siblings[cpu]);
+    }
+    write_file(sys, "fs/cgroup/cpu.max", "max 100000\n");
+    ck_assert_uint_eq(cores_of(0x7f, sys), 4);
+    ck_assert_uint_eq(cores_of(0x05, sys), 1);
+    ck_assert_uint_eq(cores_of(0x2c, sys), 3);
+    write_file(sys, "fs/cgroup/cpu.max", "150000 100000\n");
+    ck_assert_uint_eq(cores_of(0x7f, sys), 2);
+    ck_assert_uint_eq(cores_of(0x01, sys), 1);
+    nftw(sys, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+END_TEST
+
+TEST_SUITE(threads)
+{
+    tcase_add_loop_test(tests, every_task_runs_once, 0, 2);
+    tcase_add_test(tests, cores_are_counted_once_and_within_the_quota);
+}
