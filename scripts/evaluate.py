@@ -114,6 +114,8 @@ def main() -> bool:
             report[task] = {"right": score.right} | dataclasses.asdict(score)
             if not options.json:
                 print_row(task, score, baseline.get(task), options.failures)
+            if score.refusals:
+                print(f"{task}: {len(score.refusals)} refused, such as: {score.refusals[0]}", file=sys.stderr)
             least = max(options.least, baseline.get(task, 0) - MOST_POINTS_BELOW_BASELINE)
             if round(100 * score.accuracy - least, 6) < 0:
                 print(f"{task} scores {score.accuracy:.1%}, under {least:.1f}%", file=sys.stderr)

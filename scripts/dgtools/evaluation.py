@@ -15,6 +15,7 @@ class Score:
     tokens: int = 0
     seconds: float = 0.0
     failures: list[Map] = field(default_factory=list)  # each with its request and its fault
+    refusals: list[str] = field(default_factory=list)  # among the failures
 
     @property
     def right(self) -> int:
@@ -28,6 +29,8 @@ class Score:
         self.cases += 1
         if fault := f"{error['code']}: {error['message']}" if error else case.fault(result):
             self.failures.append({"request": case.request, "fault": fault})
+        if error:
+            self.refusals.append(error["message"])
         usage = {} if error else result.get("usage", {})
         self.steps += usage.get("steps", 0)
         self.tokens += usage.get("output_tokens", 0)

@@ -59,6 +59,11 @@ def test_a_card_smaller_than_the_model_answers_within_its_budget(start_daemon):
     assert re.findall(r"\d+", reply["text"]) == list(map(str, range(7, 13)))
 
 
+def test_a_refusal_is_not_silently_scored(demo_daemon):
+    run = evaluate(demo_daemon, "--task=count", "--number=2", "--set=width=64")
+    assert "count: 2 refused, such as: width is 64" in run.stderr
+
+
 def test_the_daemon_encodes_prompts_as_the_trainer_does(demo_daemon):
     vocabulary = tokenizer.build()
     with demo_daemon.connect() as client:
