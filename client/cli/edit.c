@@ -174,6 +174,10 @@ static int run(const struct dg_invocation *invocation)
             "edit takes an instruction in UTF-8 and one file, as in: dgemma edit \"Fix the typos\" notes.md");
         return DG_EXIT_USAGE;
     }
+    if (access(invocation->words[1], F_OK) < 0 && access(instruction, F_OK) == 0) {
+        dg_say("there is no file '%s'; the instruction comes first, and then the file", invocation->words[1]);
+        return DG_EXIT_USAGE;
+    }
     struct edit edit = {.path = invocation->words[1], .writes = dg_flag_given(invocation, "write")};
     edit.rewrite =
         (struct dg_rewrite){.name = edit.path, .lines = &edit.document.lines, .instruction = instruction};

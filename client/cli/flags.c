@@ -1,4 +1,5 @@
 /* Not getopt_long(): it accepts abbreviations, which every new flag could break. */
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
@@ -97,6 +98,10 @@ static int take_flag(struct dg_invocation *invocation, const struct dg_command *
 {
     size_t length = strcspn(arguments[0], "=");
     const char *attached = arguments[0][length] ? arguments[0] + length + 1 : NULL;
+    if (isdigit((unsigned char)arguments[0][2])) { /* -n64; only digits, so that "-system" is no -s */
+        length = 2;
+        attached = arguments[0] + 2;
+    }
     const struct dg_flag *flag = find(command, arguments[0], length);
     if (!flag) {
         dg_say("%s has no flag %.*s; see 'dgemma %s --help'", command->name, (int)length, arguments[0],

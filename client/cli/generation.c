@@ -71,7 +71,14 @@ static int add_schema(json_t *options, const struct dg_invocation *invocation)
     const char *path = dg_flag_text(invocation, "schema");
     if (dg_flag_given(invocation, "no-schema-prompt"))
         json_object_set_new(options, "schema_prompt", json_false());
-    return path ? json_object_set_new(options, "schema", dg_input_json(path)) : 0;
+    if (!path)
+        return 0;
+    json_t *schema = dg_input_json(path);
+    if (json_is_null(schema)) { /* which the daemon would take for no schema at all */
+        dg_say("%s holds no schema", path);
+        return -1;
+    }
+    return json_object_set_new(options, "schema", schema);
 }
 
 int dg_add_form_options(json_t *options, const struct dg_invocation *invocation)

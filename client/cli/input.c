@@ -145,9 +145,11 @@ json_t *dg_input_json(const char *path)
     json_t *json = NULL;
     if (dg_input_text(&text, path) == 0) {
         json_error_t error;
-        json = json_loadb(text.size ? text.data : "", text.size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES,
-                          &error);
-        if (!json)
+        json = json_loadb(text.size ? text.data : "", text.size,
+                          JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+        if (!text.size)
+            dg_say("%s is empty", path);
+        else if (!json)
             dg_say("%s:%d: not JSON: %s", path, error.line, error.text);
     }
     dg_buffer_free(&text);

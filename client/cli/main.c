@@ -66,9 +66,32 @@ static int run_external(const char *name, char **argv)
     return DG_EXIT_USAGE;
 }
 
+static bool is_command(const char *name)
+{
+    for (const struct dg_command *const *command = commands; *command; command++)
+        if (strcmp(name, (*command)->name) == 0)
+            return true;
+    for (const char *const *external = external_commands; *external; external++)
+        if (strcmp(name, *external) == 0)
+            return true;
+    return false;
+}
+
+/* "help" and "help edit" mean --help, but "help me" is a prompt. */
+static void respell_help(int argc, char **argv, int at)
+{
+    static char flag[] = "--help";
+    int words = argc - at;
+    if (words < 1 || words > 2 || strcmp(argv[at], "help") != 0 || (words == 2 && !is_command(argv[at + 1])))
+        return;
+    argv[at] = argv[argc - 1];
+    argv[argc - 1] = flag;
+}
+
 static int dispatch(int argc, char **argv)
 {
     int at = command_position(argc, argv);
+    respell_help(argc, argv, at);
     const char *name = at < argc ? argv[at] : "";
     if (strcmp(name, "--version") == 0) {
         printf("dgemma %s\n", dgemma_version());

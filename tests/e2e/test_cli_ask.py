@@ -46,6 +46,19 @@ def test_flags_become_options(scripted):
     }
 
 
+def test_help_is_a_prompt_only_before_other_words(scripted):
+    for words, usage in (([], "[--socket"), (["edit"], "edit "), (["pull"], "pull ")):
+        scripted.start("help", *words)
+        assert scripted.outcome()[1].startswith(f"Usage: dgemma {usage}")
+    scripted.start("help", "me")
+    assert scripted.answer("ok")["messages"] == user("help me")
+
+
+def test_a_number_may_touch_its_letter(scripted):
+    scripted.start("-n64", "hi")
+    assert scripted.answer("ok")["max_tokens"] == 64
+
+
 def test_raw_prompt_takes_piped_input(scripted):
     scripted.start("--raw", "--special", "Once", input=b"upon\n")
     assert scripted.answer("ok") == {"prompt": "Once\n\nupon\n", "special": True, "stream": True}
@@ -64,6 +77,8 @@ def test_the_prompt_is_files_then_words_then_input(scripted):
         ("--file", None, "cannot read thing"),
         ("--tools", b"[\n{,", "thing:2: not JSON"),
         ("--schema", b'{"type": "null",\n"type": "string"}', "thing:2: not JSON: duplicate object key"),
+        ("--schema", b"null", "thing holds no schema"),
+        ("--schema", b"\xef\xbb\xbf", "thing is empty"),
         ("--tools", b"{}", "thing holds no list"),
     ],
 )
@@ -82,6 +97,8 @@ def test_refuses_a_bad_file_by_name(scripted, flag, content, complaint):
         "--think=yes hi",
         "--raw --think hi",
         "--special hi",
+        "-system hi",
+        "-t1 hi",
         "-s a --system-file b hi",
         "status of it",
         "\udcff",

@@ -190,6 +190,7 @@ def test_writing_replaces_the_target_of_a_link_and_keeps_its_mode(scripted):
     [
         (["text"], 2, "instruction"),
         (["Do it", "missing"], 1, "missing"),
+        (["text", "Do it"], 2, "instruction comes first"),
         (["Do it", "."], 1, "regular file"),
         (["Do it", "binary"], 1, "binary, not text"),
         *(
