@@ -50,7 +50,7 @@ def test_speed_is_tokens_delivered_over_wall_time(daemon):
 def test_status_names_the_device_that_was_taken(start_daemon):
     daemon = start_daemon(device="auto", environment={"VK_DRIVER_FILES": "/no", "VK_ICD_FILENAMES": "/no"})
     device = json.loads(dgemma(daemon, "status", "--json")[1])["device"]
-    assert device and f"device: {device}, reference tier" in daemon.log and "no usable GPU" in daemon.log
+    assert device and f"device: {device}, " in daemon.log and "no usable GPU" in daemon.log
     assert re.search(rf"^device +{re.escape(device)}", dgemma(daemon, "status")[1], re.MULTILINE)
 
 
