@@ -127,8 +127,11 @@ static void pack_warnings(const struct dg_generation *generation, struct dg_buff
 static void pack_result(const struct dg_job *job, struct dg_buffer *out)
 {
     const struct dg_generation *generation = dg_generation_of(job);
-    dg_pack_map(out, job->stream ? 5 : 8);
+    struct dg_string stop = dg_reply_status(generation->reply)->stop;
+    dg_pack_map(out, (job->stream ? 5 : 8) + (stop.length > 0));
     dg_pack_string_field(out, "finish", job->finish);
+    if (stop.length)
+        dg_pack_text_field(out, "stop", stop.bytes, stop.length);
     dg_pack_uint_field(out, "seed", generation->seed);
     dg_job_pack_accounts(job, generation->blocks, out);
     pack_warnings(generation, out);

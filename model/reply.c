@@ -257,6 +257,8 @@ static bool meets_stop(struct dg_reply *reply, enum dg_reply_part part, size_t s
         return false;
     release_last(reply, part, text.length - excess);
     reply->status.finish = natural_finish(reply);
+    if (reply->stops.found < reply->options.stop_count) /* past them is the gap's echo */
+        reply->status.stop = dg_stops_text(&reply->stops, reply->stops.found);
     return true;
 }
 

@@ -48,6 +48,7 @@ struct dg_reply_status {
     size_t tokens; /* read so far, without the end token: the request's `output_tokens` */
     struct dg_reply_warning warnings[DG_MAX_REPLY_WARNINGS]; /* each code at most once */
     size_t warning_count;
+    struct dg_string stop; /* the one of the options' stops that ended the reply, or empty */
 };
 
 /* What one position of an open block spells: whole characters, and never nothing. */

@@ -17,7 +17,7 @@ static size_t extend(const struct dg_stop *stop, size_t matched, char byte)
 bool dg_stops_init(struct dg_stops *stops, const struct dg_string *strings, size_t count,
                    struct dg_arena *arena)
 {
-    *stops = (struct dg_stops){dg_arena_alloc(arena, count, sizeof *stops->stops), count};
+    *stops = (struct dg_stops){.stops = dg_arena_alloc(arena, count, sizeof *stops->stops), .count = count};
     if (!stops->stops)
         return false;
     for (size_t i = 0; i < count; i++) {
@@ -39,13 +39,20 @@ size_t dg_stops_find(struct dg_stops *stops, struct dg_string text)
         for (size_t i = 0; i < stops->count; i++) {
             struct dg_stop *stop = &stops->stops[i];
             stop->matched = extend(stop, stop->matched, text.bytes[at]);
-            if (stop->matched == stop->text.length && stop->matched > longest)
+            if (stop->matched == stop->text.length && stop->matched > longest) {
                 longest = stop->matched;
+                stops->found = i;
+            }
         }
         if (longest)
             return longest + (text.length - at - 1);
     }
     return 0;
+}
+
+struct dg_string dg_stops_text(const struct dg_stops *stops, size_t index)
+{
+    return stops->stops[index].text;
 }
 
 size_t dg_stops_peek(const struct dg_stops *stops, struct dg_string text)

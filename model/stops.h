@@ -7,6 +7,7 @@
 struct dg_stops {
     struct dg_stop *stops;
     size_t count;
+    size_t found; /* which one dg_stops_find() met */
 };
 
 /* Copies the strings, each of 1 to 65,535 bytes, into `arena`. Returns false when memory runs out. */
@@ -16,6 +17,9 @@ bool dg_stops_init(struct dg_stops *stops, const struct dg_string *strings, size
 /* Reads on through `text` until a stop string is complete. Returns how far before the end of `text` that one
  * starts, or 0 if there is none. After a match only dg_stops_reset() is allowed. */
 size_t dg_stops_find(struct dg_stops *stops, struct dg_string text);
+
+/* The copy of a string. */
+struct dg_string dg_stops_text(const struct dg_stops *stops, size_t index);
 
 /* Where in `text` the first stop string is complete, or 0. Reads `text` alone, and changes nothing. */
 size_t dg_stops_peek(const struct dg_stops *stops, struct dg_string text);

@@ -52,7 +52,7 @@ static void read_body(struct dg_turn *turn)
     dg_read_format(turn, &format);
     dg_read_thinking(turn);
     dg_read_sampler(turn);
-    dg_read_stop(turn);
+    dg_read_stop(turn, "stop");
     dg_read_limit(turn,
                   dg_member(body, "max_completion_tokens").json ? "max_completion_tokens" : "max_tokens");
 }

@@ -36,7 +36,7 @@ static void read_body(struct dg_turn *turn)
         json_object_set(turn->options, "special", dg_optional(body, "special", JSON_TRUE));
     }
     dg_read_sampler(turn);
-    dg_read_stop(turn);
+    dg_read_stop(turn, "stop");
     dg_read_limit(turn, "max_tokens");
 }
 

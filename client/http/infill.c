@@ -57,7 +57,7 @@ static void read_body(struct dg_turn *turn)
     if (json_array_size(dg_allow(&fields, JSON_ARRAY)) > MOST_FIELDS)
         dg_reject(&fields, "bad_request", "has more than %d names", MOST_FIELDS);
     dg_read_sampler(turn);
-    dg_read_stop(turn);
+    dg_read_stop(turn, "stop");
     dg_read_limit(turn, dg_member(body, "n_predict").json ? "n_predict" : "max_tokens");
 }
 
@@ -129,11 +129,14 @@ static json_t *report_with(const struct dg_turn *turn, json_t *content)
     json_t *timings = json_pack("{sI}", "cache_n", usage->cached);
     add_timing(timings, "prompt", usage->prompt - usage->cached, json_object_get(timing, "prompt_ms"));
     add_timing(timings, "predicted", usage->output, json_object_get(timing, "generate_ms"));
+    bool limited = turn->finish == DG_FINISH_LENGTH;
+    json_t *word = limited ? NULL : json_object_get(turn->result, "stop");
+    const char *ending = word ? "word" : "eos";
     json_t *report =
-        json_pack("{so sb ss sO sI sI sI sb so}", "content", content, "stop", true, "stop_type",
-                  turn->finish == DG_FINISH_LENGTH ? "limit" : "eos", "model", turn->model,
-                  "tokens_predicted", usage->output, "tokens_evaluated", usage->prompt, "tokens_cached",
-                  usage->cached, "truncated", was_windowed(turn), "timings", timings);
+        json_pack("{so sb ss so sO sI sI sI sb so}", "content", content, "stop", true, "stop_type",
+                  limited ? "limit" : ending, "stopping_word", word ? json_incref(word) : json_string(""),
+                  "model", turn->model, "tokens_predicted", usage->output, "tokens_evaluated", usage->prompt,
+                  "tokens_cached", usage->cached, "truncated", was_windowed(turn), "timings", timings);
     return select_fields(report, json_object_get(turn->exchange->body.json, "response_fields"));
 }
 

@@ -5,8 +5,6 @@
 #include "client/http/options.h"
 #include "client/http/tools.h"
 
-enum { MOST_STOPS = 64, MOST_STOP_BYTES = 1024 };
-
 /* Clients drop a thought that has none. Nothing checks it. */
 #define SIGNATURE "dgemma"
 
@@ -122,22 +120,10 @@ static void continue_last_message(struct dg_turn *turn)
     json_decref(text);
 }
 
-static void check_stops(const struct dg_place *stops)
-{
-    if (json_array_size(dg_allow(stops, JSON_ARRAY)) > MOST_STOPS)
-        dg_reject(stops, "bad_request", "has more than %d strings", MOST_STOPS);
-    for (size_t i = 0; i < json_array_size(stops->json); i++) {
-        struct dg_place stop = dg_item(stops, i);
-        size_t length = json_string_length(dg_demand(&stop, JSON_STRING));
-        if (!length || length > MOST_STOP_BYTES)
-            dg_reject(&stop, "bad_request", "must have 1 to %d bytes", MOST_STOP_BYTES);
-    }
-}
-
 static void read_body(struct dg_turn *turn)
 {
     const struct dg_place *body = &turn->exchange->body;
-    struct dg_place tools = dg_member(body, "tools"), stops = dg_member(body, "stop_sequences");
+    struct dg_place tools = dg_member(body, "tools");
     struct dg_place output = dg_member(body, "output_config"), thinking = dg_member(body, "thinking");
     struct dg_place format = dg_member(&output, "format"), beta_format = dg_member(body, "output_format");
     read_messages(turn);
@@ -151,33 +137,11 @@ static void read_body(struct dg_turn *turn)
     dg_read_thinking(turn);
     dg_read_sampler(turn);
     dg_read_limit(turn, "max_tokens");
-    check_stops(&stops);
+    dg_read_stop(turn, "stop_sequences");
     continue_last_message(turn);
 }
 
 /* The reply */
-
-/* The reply must name the stop string that ended it, which the daemon does not, so they are sought here. */
-static size_t screen(struct dg_turn *turn)
-{
-    const json_t *stops = json_object_get(turn->exchange->body.json, "stop_sequences");
-    size_t final = turn->text.size;
-    for (size_t at = turn->sent; at < turn->text.size; at++) {
-        for (size_t i = 0; i < json_array_size(stops); i++) {
-            json_t *stop = json_array_get(stops, i);
-            size_t length = json_string_length(stop), left = turn->text.size - at;
-            if (memcmp(turn->text.data + at, json_string_value(stop), length < left ? length : left) != 0)
-                continue;
-            if (length <= left) {
-                turn->stop = stop;
-                dg_turn_cut(turn, turn->calls ? DG_FINISH_CALLS : DG_FINISH_STOP);
-                return at;
-            }
-            final = at < final ? at : final;
-        }
-    }
-    return final;
-}
 
 static json_t *block_of(const struct dg_part *part, bool closed)
 {
@@ -205,7 +169,7 @@ static json_t *ending_of(const struct dg_turn *turn)
 {
     static const char *const reasons[] = {
         [DG_FINISH_STOP] = "end_turn", [DG_FINISH_LENGTH] = "max_tokens", [DG_FINISH_CALLS] = "tool_use"};
-    json_t *stop = turn->finish == DG_FINISH_STOP ? turn->stop : NULL;
+    json_t *stop = turn->finish == DG_FINISH_STOP ? json_object_get(turn->result, "stop") : NULL;
     return json_pack("{ss sO?}", "stop_reason", stop ? "stop_sequence" : reasons[turn->finish],
                      "stop_sequence", stop);
 }
@@ -289,7 +253,6 @@ static void ping(struct dg_turn *turn)
 
 const struct dg_dialect dg_messages_dialect = {.read = read_body,
                                                .whole = whole,
-                                               .screen = screen,
                                                .begin = begin,
                                                .open = open_part,
                                                .add = add,

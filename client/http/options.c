@@ -63,11 +63,18 @@ void dg_read_limit(struct dg_turn *turn, const char *name)
     }
 }
 
-void dg_read_stop(struct dg_turn *turn)
+void dg_read_stop(struct dg_turn *turn, const char *name)
 {
-    json_t *stop = dg_member(&turn->exchange->body, "stop").json;
-    if (!dg_spells(stop, ""))
-        json_object_set(turn->options, "stop", stop);
+    struct dg_place stops = dg_member(&turn->exchange->body, name);
+    if (!json_is_string(stops.json))
+        dg_allow(&stops, JSON_ARRAY);
+    for (size_t i = 0; i < json_array_size(stops.json); i++) {
+        struct dg_place stop = dg_item(&stops, i);
+        if (!json_string_length(dg_demand(&stop, JSON_STRING)))
+            dg_reject(&stop, "bad_request", "must not be empty");
+    }
+    if (!dg_spells(stops.json, ""))
+        json_object_set(turn->options, "stop", stops.json);
 }
 
 static void read_effort(struct dg_turn *turn, const json_t *effort)

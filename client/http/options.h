@@ -10,7 +10,8 @@ void dg_read_sampler(struct dg_turn *turn);
 /* The body's field `name`, if it is there. A negative limit is none, and 0 only fills the cache. */
 void dg_read_limit(struct dg_turn *turn, const char *name);
 
-void dg_read_stop(struct dg_turn *turn);
+/* A string, or a list of them. The daemon checks their number and lengths. */
+void dg_read_stop(struct dg_turn *turn, const char *name);
 
 /* Every spelling of "think first" that the OpenAI routes meet. */
 void dg_read_thinking(struct dg_turn *turn);

@@ -70,9 +70,7 @@ struct dg_turn {
     double first_output_ms; /* by dg_clock_ms(), or 0 */
     bool begun, open, cut, over;
 
-    /* The dialects' own. */
-    json_int_t events;
-    json_t *stop; /* the stop string that was met; borrowed */
+    json_int_t events; /* sent so far, for a dialect that numbers them */
 };
 
 /* Reads the exchange's body. Problems, here and below, go to the exchange. */

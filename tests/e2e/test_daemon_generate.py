@@ -59,8 +59,8 @@ def test_a_stop_string_may_cross_blocks(client):
     events, _ = client.stream(prompt="a", max_tokens=3 * CANVAS, **QUICK)
     first, second, *_ = [event["text"] for event in events if event["type"] == "text"]
     stop = first[-4:] + second[:4]
-    result = client.call("generate", prompt="a", stop=[stop], **QUICK)
-    assert (result["finish"], result["text"]) == ("stop", first[:-4])
+    result = client.call("generate", prompt="a", stop=[stop + "?", stop], **QUICK)
+    assert (result["finish"], result["text"], result["stop"]) == ("stop", first[:-4], stop)
 
 
 def test_the_context_is_used_to_its_end_and_never_cut(start_daemon):

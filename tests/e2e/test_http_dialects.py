@@ -157,17 +157,15 @@ def test_calls_are_numbered_or_limited_to_one(exchange):
     assert [call["id"] for call in choice["message"]["tool_calls"]] == ["c0"]
 
 
-def test_a_stop_sequence_is_found_however_the_text_is_split(exchange):
-    chance = random.Random(1)
-    for _ in range(60):
-        text, stop = ("".join(chance.choices("aé\0\n", k=size)) for size in (12, chance.randint(1, 3)))
-        cuts = [0, *sorted(chance.sample(range(1, 12), 4)), 12]
-        pieces = [text[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
-        body = HELLO | {"stop_sequences": [stop], "stream": True}
-        _, events = exchange(MESSAGES, body, *pieces, finish="cancelled" if stop in text else "stop")
-        sent = "".join(event["delta"]["text"] for event in events if event["type"] == "content_block_delta")
-        assert sent == text.partition(stop)[0]
-        assert events[-2]["delta"]["stop_sequence"] == (stop if stop in text else None)
+@pytest.mark.parametrize("met", [{}, {"stop": "é\0"}])
+def test_the_daemon_seeks_stop_strings_and_the_reply_names_the_one_met(exchange, met):
+    stops = ["a", "é\0"]
+    options, events = exchange(MESSAGES, HELLO | {"stop_sequences": stops, "stream": True}, "b", **met)
+    assert options["stop"] == stops
+    reason = "stop_sequence" if met else "end_turn"
+    assert events[-2]["delta"] == {"stop_reason": reason, "stop_sequence": met.get("stop")}
+    _, answer = exchange("/infill", GAP | {"stop": stops}, "b", **met)
+    assert (answer["stop_type"], answer["stopping_word"]) == (("word", "é\0") if met else ("eos", ""))
 
 
 def test_infill_as_llama_vim_asks(exchange):
@@ -272,6 +270,8 @@ def test_stopping_tells_a_stream_why_it_ends(gateway, scripted):
         ),
         (MESSAGES, {"messages": [{"role": "robot", "content": ""}]}, "messages[0].role"),
         (MESSAGES, {"stop_sequences": [""]}, "stop_sequences[0]"),
+        (CHAT, {"stop": ["a", 1]}, "stop[1]"),
+        (CHAT, {"stop": 1}, "stop"),
         ("/v1/completions", {"prompt": ["a", "b"]}, "prompt"),
         ("/infill", {"input_suffix": None}, "input_suffix"),
     ],

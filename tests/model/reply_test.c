@@ -308,6 +308,22 @@ static bool would_be_empty(const struct dg_reply *reply, const char *script)
     return empty;
 }
 
+START_TEST(names_the_stop_string_that_ended_it)
+{
+    const struct dg_string stops[] = {DG_STRING("y"), DG_STRING("xy"), DG_STRING("1xyz")};
+    static const char *const cases[][2] = {{"1y", "y"}, {"1xyz", "xy"}, {"1x<eos>", ""}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct record record;
+        struct dg_reply *reply =
+            open_reply((struct dg_reply_options){.stops = stops, .stop_count = COUNT(stops)}, &record);
+        feed(reply, cases[i][0]);
+        ck_assert(dg_string_equal(dg_reply_status(reply)->stop, string_of(cases[i][1])));
+        dg_reply_free(reply);
+        free_record(&record);
+    }
+}
+END_TEST
+
 START_TEST(foresees_an_empty_reply)
 {
     struct record record;
@@ -465,6 +481,7 @@ TEST_SUITE(reply)
     tcase_add_test(tests, repetition_comes_through);
     tcase_add_test(tests, finishes_rightly_at_each_limit);
     tcase_add_test(tests, stop_strings_cut_the_text);
+    tcase_add_test(tests, names_the_stop_string_that_ended_it);
     tcase_add_test(tests, reads_calls_by_the_grammar);
     tcase_add_test(tests, repairs_calls_with_one_reading);
     tcase_add_test(tests, returns_other_calls_as_text);
