@@ -43,7 +43,7 @@ static void read_body(struct dg_turn *turn)
 static json_t *whole(struct dg_turn *turn)
 {
     json_t *pieces = json_pack("[O*o]", echo_of(turn), dg_turn_text(turn, DG_PART_TEXT));
-    json_t *text = dg_text_joined(pieces, "");
+    json_t *text = dg_json_joined(pieces, "");
     json_decref(pieces);
     return dg_choices_whole(turn, &envelope, text);
 }

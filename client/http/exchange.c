@@ -22,7 +22,7 @@ void dg_exchange_parse(struct dg_exchange *exchange, const struct dg_buffer *bod
     json_error_t error;
     exchange->values_left = DG_BODY_VALUES;
     exchange->body = (struct dg_place){.problem = &exchange->problem};
-    exchange->body.json = dg_text_parse(body->data, body->size, &exchange->values_left, &error);
+    exchange->body.json = dg_json_parse(body->data, body->size, &exchange->values_left, &error);
     if (!exchange->values_left)
         dg_reject(&exchange->body, "too_large", "has more than %d values", DG_BODY_VALUES);
     else if (!exchange->body.json)
@@ -136,7 +136,7 @@ void dg_exchange_emit(struct dg_exchange *exchange, const char *type, json_t *da
         dg_exchange_write(exchange, "\n");
     }
     dg_exchange_write(exchange, "data: ");
-    dg_text_dump(&exchange->out, event);
+    dg_json_dump(&exchange->out, event);
     dg_exchange_write(exchange, "\n\n");
     json_decref(event);
 }

@@ -3,8 +3,8 @@
 #ifndef DG_CLIENT_HTTP_EXCHANGE_H
 #define DG_CLIENT_HTTP_EXCHANGE_H
 
+#include "client/common/json_text.h"
 #include "client/http/place.h"
-#include "client/http/text.h"
 #include "client/lib/dgemma.h"
 
 /* As many as the daemon takes in a frame. */

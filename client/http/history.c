@@ -182,11 +182,13 @@ static json_t *arguments_of(struct dg_exchange *exchange, const struct dg_place 
     if (!json_string_length(dg_allow(&text, JSON_STRING)))
         return NULL;
     json_error_t error;
-    json_t *arguments = dg_text_parse(json_string_value(text.json), json_string_length(text.json),
+    json_t *arguments = dg_json_parse(json_string_value(text.json), json_string_length(text.json),
                                       &exchange->values_left, &error);
+    if (json_is_null(arguments)) /* how Go and Python write a map that was never made */
+        return NULL;
     if (!json_is_object(arguments))
         dg_reject(&text, "bad_request", "must hold a JSON object: %s",
-                  arguments ? "it is a list" : error.text);
+                  arguments ? "it holds another kind of value" : error.text);
     return arguments;
 }
 
@@ -233,7 +235,7 @@ void dg_history_result(struct dg_history *history, const struct dg_place *id, co
 static void join_pieces(json_t *message, const char *key)
 {
     if (json_object_get(message, key))
-        json_object_set_new(message, key, dg_text_joined(json_object_get(message, key), "\n"));
+        json_object_set_new(message, key, dg_json_joined(json_object_get(message, key), "\n"));
 }
 
 /* The model sees no ids, so only their order tells it which result is which call's. */
@@ -244,7 +246,7 @@ static void collect_results(json_t *message)
         json_t *call = json_array_get(calls, i), *result = json_object_get(call, "result");
         json_array_append_new(list_in(message, "tool_responses"),
                               json_pack("{sO* so?}", "name", json_object_get(call, "name"), "response",
-                                        result ? dg_text_joined(result, "\n") : NULL));
+                                        result ? dg_json_joined(result, "\n") : NULL));
         json_object_del(call, "result");
         json_object_del(call, "message");
     }

@@ -7,10 +7,12 @@ enum { MOST_FIELDS = 64 };
 
 static json_t *excerpt_of(const struct dg_place *chunk)
 {
-    const json_t *name = dg_optional(chunk, "filename", JSON_STRING);
-    const json_t *text = dg_demand(chunk, JSON_OBJECT) ? dg_required(chunk, "text", JSON_STRING) : NULL;
-    return json_sprintf("<excerpt file=\"%s\">\n%s\n</excerpt>", name ? json_string_value(name) : "",
-                        text ? json_string_value(text) : "");
+    json_t *text = dg_demand(chunk, JSON_OBJECT) ? dg_required(chunk, "text", JSON_STRING) : NULL;
+    json_t *pieces = json_pack("[s O* s O* s]", "<excerpt file=\"",
+                               dg_optional(chunk, "filename", JSON_STRING), "\">\n", text, "\n</excerpt>");
+    json_t *excerpt = dg_json_joined(pieces, "");
+    json_decref(pieces);
+    return excerpt;
 }
 
 /* The instruction leads the prompt, so the excerpts stay cached while the cursor moves. The newest are kept,
@@ -30,7 +32,7 @@ static json_t *instruction_of(const struct dg_turn *turn)
         }
         json_decref(excerpt);
     }
-    json_t *instruction = json_array_size(pieces) > 1 ? dg_text_joined(pieces, "\n") : NULL;
+    json_t *instruction = json_array_size(pieces) > 1 ? dg_json_joined(pieces, "\n") : NULL;
     json_decref(pieces);
     return instruction;
 }
@@ -49,7 +51,7 @@ static void read_body(struct dg_turn *turn)
     json_t *before = json_pack("[O*O*]", prefix, dg_optional(body, "prompt", JSON_STRING));
     turn->method = "fill";
     json_object_update_new(turn->options,
-                           json_pack("{so sO* so* ss}", "before", dg_text_joined(before, ""), "after", suffix,
+                           json_pack("{so sO* so* ss}", "before", dg_json_joined(before, ""), "after", suffix,
                                      "instruction", instruction_of(turn), "priority", "interactive"));
     json_decref(before);
     dg_optional(body, "n_indent", JSON_INTEGER);

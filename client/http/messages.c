@@ -23,18 +23,19 @@ static void read_system(struct dg_history *history, const struct dg_place *syste
         const char *rest = memchr(text, '\n', json_string_length(first));
         if (rest)
             json_array_set_new(pieces, 0,
-                               dg_text_of_bytes(rest + 1, text + json_string_length(first) - rest - 1));
+                               dg_json_bytes(rest + 1, text + json_string_length(first) - rest - 1));
         else
             json_array_remove(pieces, 0);
     }
     dg_history_add(history, "system", pieces);
 }
 
-/* What the server's own tools did at Anthropic, and thoughts that only it can read. */
+/* What Anthropic's own tools did, such as `mcp_tool_use` and `web_search_tool_result`, and thoughts that only
+ * it can read. */
 static bool is_foreign(const json_t *type)
 {
-    return dg_spells(type, "redacted_thinking") || dg_spells(type, "server_tool_use") ||
-           dg_spells(type, "web_search_tool_result") || dg_spells(type, "web_fetch_tool_result");
+    const char *name = json_is_string(type) ? json_string_value(type) : "";
+    return strstr(name, "_tool_use") || strstr(name, "_tool_result") || dg_spells(type, "redacted_thinking");
 }
 
 static void read_model_block(struct dg_history *history, const struct dg_place *block)
@@ -229,7 +230,7 @@ static void close_part(struct dg_turn *turn, const struct dg_part *part)
         emit_delta(turn, part, "signature_delta", "signature", json_string(SIGNATURE));
     if (part->kind == DG_PART_CALL)
         emit_delta(turn, part, "input_json_delta", "partial_json",
-                   dg_text_of_json(json_object_get(part->value, "arguments")));
+                   dg_json_dumped(json_object_get(part->value, "arguments")));
     dg_exchange_emit(turn->exchange, "content_block_stop",
                      json_pack("{sI}", "index", (json_int_t)part->index));
 }

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "proto/utf8.h"
+#include "client/common/json_text.h"
 
 struct kind {
     const char *code;
@@ -56,20 +56,11 @@ void dg_problem_set(struct dg_problem *problem, const char *code, const char *fo
     problem->status = kind_of(problem->code)->status;
 }
 
-/* A message may quote a header's bytes, or be cut inside a character. */
-static json_t *repaired(const char *text)
-{
-    struct dg_buffer valid = {0};
-    dg_utf8_repair(&valid, text, strlen(text));
-    json_t *json = valid.size ? json_stringn(valid.data, valid.size) : NULL;
-    dg_buffer_free(&valid);
-    return json;
-}
-
 static json_t *describe(const struct dg_problem *problem, const char *type)
 {
-    return json_pack("{so? ss so? so?}", "message", repaired(problem->message), "type", type, "param",
-                     repaired(problem->param), "code", repaired(problem->code));
+    return json_pack("{so ss so? so}", "message", dg_json_repaired(problem->message), "type", type, "param",
+                     problem->param[0] ? dg_json_repaired(problem->param) : NULL, "code",
+                     dg_json_repaired(problem->code));
 }
 
 json_t *dg_problem_openai(const struct dg_problem *problem)

@@ -97,7 +97,7 @@ static enum MHD_Result respond_with_json(struct request *request, json_t *body)
         body = dg_problem_body(&exchange->problem, request->anthropic);
     }
     dg_buffer_clear(&exchange->out);
-    dg_text_dump(&exchange->out, body);
+    dg_json_dump(&exchange->out, body);
     json_decref(body);
     if (exchange->problem.status == DG_STATUS_DROPPED)
         return MHD_NO;
@@ -202,7 +202,8 @@ static enum MHD_Result take_head(struct request *request, const char *path, cons
     exchange->started_ms = dg_clock_ms();
     request->route = dg_route_find(path);
     request->preflight = !strcmp(method, "OPTIONS") && dg_header(connection, "Origin");
-    request->anthropic = request->route && request->route->dialect == &dg_messages_dialect;
+    request->anthropic = dg_header(connection, "Anthropic-Version") ||
+                         (request->route && request->route->dialect == &dg_messages_dialect);
     dg_metrics_begin();
 
     const char *length = dg_header(connection, "Content-Length");

@@ -125,5 +125,5 @@ json_t *dg_tool_call_fields(const struct dg_turn *turn, const json_t *call)
     bool plain = free_form && json_is_string(input) && json_object_size(arguments) == 1;
     return json_pack("{sO sO* so}", "name", tool ? json_object_get(tool, "name") : name, "namespace",
                      json_object_get(tool, "namespace"), free_form ? "input" : "arguments",
-                     plain ? json_incref(input) : dg_text_of_json(arguments));
+                     plain ? json_incref(input) : dg_json_dumped(arguments));
 }

@@ -46,7 +46,7 @@ static struct dg_part *last_part(const struct dg_turn *turn)
 static void release_text(struct dg_turn *turn, size_t end)
 {
     if (end > turn->sent && turn->stream && turn->dialect->add) {
-        json_t *text = dg_text_of_bytes(turn->text.data + turn->sent, end - turn->sent);
+        json_t *text = dg_json_bytes(turn->text.data + turn->sent, end - turn->sent);
         turn->dialect->add(turn, last_part(turn), text);
         json_decref(text);
     }
@@ -61,7 +61,7 @@ static void close_part(struct dg_turn *turn)
     if (part->kind != DG_PART_CALL) {
         if (!turn->cut)
             release_text(turn, turn->text.size);
-        part->value = dg_text_of_bytes(turn->text.data, turn->sent);
+        part->value = dg_json_bytes(turn->text.data, turn->sent);
     }
     if (turn->stream && turn->dialect->close)
         turn->dialect->close(turn, part);
@@ -253,7 +253,7 @@ json_t *dg_turn_text(const struct dg_turn *turn, enum dg_part_kind kind)
     for (size_t i = 0; i < dg_turn_part_count(turn); i++)
         if (dg_turn_part(turn, i)->kind == kind)
             json_array_append(texts, dg_turn_part(turn, i)->value);
-    json_t *text = dg_text_joined(texts, "");
+    json_t *text = dg_json_joined(texts, "");
     json_decref(texts);
     return text;
 }

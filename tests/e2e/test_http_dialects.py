@@ -103,8 +103,10 @@ def test_a_history_keeps_its_order_and_results_find_their_calls(exchange):
 
     thought = {"type": "thinking", "thinking": "hm", "signature": "x"}
     note = {"type": "document", "source": {"type": "text", "data": "note"}}
+    foreign = [{"type": type} for type in ("mcp_tool_use", "code_execution_tool_result", "redacted_thinking")]
     messages = [
         *user("go"),
+        {"role": "assistant", "content": foreign},
         {"role": "assistant", "content": [thought, {"type": "text", "text": "so"}, use("a", 1), use("b", 2)]},
         {"role": "system", "content": "later"},
         *user([result("b", "two", is_error=True), result("a", [{"type": "image"}]), note]),
@@ -168,6 +170,15 @@ def test_the_daemon_seeks_stop_strings_and_the_reply_names_the_one_met(exchange,
     assert (answer["stop_type"], answer["stopping_word"]) == (("word", "é\0") if met else ("eos", ""))
 
 
+@pytest.mark.parametrize("number", [1703491234.567891, 0.1 + 0.2, 5e-324])
+def test_a_calls_numbers_keep_every_digit(exchange, number):
+    arguments = {"a": [0.1, {"b": number}]}
+    _, answer = exchange(CHAT, HELLO, ("f", arguments), finish="calls")
+    assert json.loads(answer["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]) == arguments
+    _, answer = exchange(MESSAGES, HELLO, ("f", arguments), finish="calls")
+    assert answer["content"][0]["input"] == arguments
+
+
 def test_infill_as_llama_vim_asks(exchange):
     fields = ["content", "timings/prompt_n", "timings/predicted_per_second", "truncated", "tokens_cached"]
     body = GAP | {"n_predict": 128, "stop": [], "n_indent": 2, "top_k": 40, "samplers": ["top_k", "infill"]}
@@ -203,7 +214,7 @@ def test_infill_shows_the_newest_excerpts_that_fit(real):
         extra = [{"filename": "f", "text": text} for text in texts]
         return real.post("/infill", **GAP, input_extra=extra, n_predict=0)["tokens_evaluated"]
 
-    assert tokens() < tokens("new") == tokens("old " * 9000, "new")
+    assert tokens() < tokens("new") == tokens("old " * 9000, "new") < tokens("new\0 and the rest")
 
 
 def test_a_raw_completion(exchange):

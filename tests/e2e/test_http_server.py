@@ -60,6 +60,11 @@ def test_only_health_and_an_allowed_pages_preflight_need_no_key(gateway):
         assert response.headers["Access-Control-Allow-Headers"] == (allowed and "authorization")
 
 
+def test_anthropics_clients_get_their_errors_on_every_path(gateway):
+    status, answer = gateway.ask("/v1/messages/batches", Anthropic_Version="2023-06-01")
+    assert (status, answer["type"], answer["error"]["type"]) == (404, "error", "not_found_error")
+
+
 def test_a_key_file_counts_over_the_variable_and_loopback_needs_neither(daemon, tmp_path):
     (tmp_path / "key").write_bytes(b"\xef\xbb\xbfother\r\n")
     with Gateway(daemon, "--key-file", tmp_path / "key") as gateway:

@@ -1,9 +1,13 @@
-#include "client/http/text.h"
+#include "client/common/json_text.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+
+#include "proto/utf8.h"
 
 enum { ESCAPE_BYTES = sizeof "\\ud800" - 1, HIGH_HALF = 0xd800, LOW_HALF = 0xdc00, HALF_MASK = 0xfc00 };
 
@@ -71,7 +75,7 @@ static size_t copy_mended(struct dg_buffer *out, const char *at, const char *end
     return values;
 }
 
-json_t *dg_text_parse(const char *text, size_t size, size_t *room, json_error_t *error)
+json_t *dg_json_parse(const char *text, size_t size, size_t *room, json_error_t *error)
 {
     struct dg_buffer mended = {0};
     size_t values = size ? copy_mended(&mended, text, text + size) : 0;
@@ -79,7 +83,8 @@ json_t *dg_text_parse(const char *text, size_t size, size_t *room, json_error_t 
     *error = (json_error_t){0};
     json_t *json = NULL;
     if (*room && !mended.failed)
-        json = json_loadb(mended.size ? mended.data : "", mended.size, JSON_ALLOW_NUL, error);
+        json =
+            json_loadb(mended.size ? mended.data : "", mended.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, error);
     else
         snprintf(error->text, sizeof error->text, "it has too many values");
     dg_buffer_free(&mended);
@@ -91,32 +96,61 @@ static int append(const char *bytes, size_t size, void *out)
     return dg_buffer_append(out, bytes, size);
 }
 
-void dg_text_dump(struct dg_buffer *out, const json_t *json)
+/* Jansson prints all reals with one number of digits. The fewest that change none of them keep 0.1 short. */
+static int digits_for(const json_t *json)
 {
-    /* Fifteen digits print a decimal number as it was written. */
-    json_dump_callback(json, append, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    int digits = DBL_DIG;
+    for (; json_is_real(json) && digits < DBL_DECIMAL_DIG; digits++) {
+        char text[32];
+        snprintf(text, sizeof text, "%.*g", digits, json_real_value(json));
+        if (strtod(text, NULL) == json_real_value(json))
+            break;
+    }
+    json_t *iterable = (json_t *)json; /* jansson's iterators lack const */
+    for (void *at = json_object_iter(iterable); at; at = json_object_iter_next(iterable, at)) {
+        int inner = digits_for(json_object_iter_value(at));
+        digits = MAX(digits, inner);
+    }
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        int inner = digits_for(json_array_get(json, i));
+        digits = MAX(digits, inner);
+    }
+    return digits;
 }
 
-json_t *dg_text_of_bytes(const char *bytes, size_t size)
+void dg_json_dump(struct dg_buffer *out, const json_t *json)
+{
+    json_dump_callback(json, append, out,
+                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits_for(json)));
+}
+
+json_t *dg_json_bytes(const char *bytes, size_t size)
 {
     return json_stringn_nocheck(size ? bytes : "", size);
 }
 
 static json_t *take_string(struct dg_buffer *text)
 {
-    json_t *string = text->failed ? NULL : dg_text_of_bytes(text->data, text->size);
+    json_t *string = text->failed ? NULL : dg_json_bytes(text->data, text->size);
     dg_buffer_free(text);
     return string;
 }
 
-json_t *dg_text_of_json(const json_t *json)
+json_t *dg_json_dumped(const json_t *json)
 {
     struct dg_buffer text = {0};
-    dg_text_dump(&text, json);
+    dg_json_dump(&text, json);
     return take_string(&text);
 }
 
-json_t *dg_text_joined(const json_t *strings, const char *between)
+json_t *dg_json_repaired(const char *string)
+{
+    struct dg_buffer text = {0};
+    dg_utf8_repair(&text, string, strlen(string));
+    return take_string(&text);
+}
+
+json_t *dg_json_joined(const json_t *strings, const char *between)
 {
     struct dg_buffer text = {0};
     for (size_t i = 0; i < json_array_size(strings); i++) {
