@@ -32,6 +32,7 @@ include tests/faults/module.am
 include client/module.am
 include client/lsp/module.am
 include client/http/module.am
+include tests/fuzz/module.am
 include client/nvim/module.am
 include client/vscode/module.am
 include systemd/module.am

@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK_BYTES = 16384 };
+/* With 0, each allocation is a heap block of its own, so that a sanitizer sees overruns. */
+#ifndef DG_ARENA_CHUNK_BYTES
+#define DG_ARENA_CHUNK_BYTES 16384
+#endif
 
 struct dg_arena_chunk {
     struct dg_arena_chunk *next;
@@ -19,11 +22,11 @@ void *dg_arena_alloc(struct dg_arena *arena, size_t count, size_t size)
     size_t units = (count * size + unit - 1) / unit;
     struct dg_arena_chunk *chunk = arena->chunks;
     if (!chunk || units > chunk->capacity - chunk->used) {
-        size_t capacity = units > CHUNK_BYTES / unit ? units : CHUNK_BYTES / unit;
-        chunk = calloc(1, sizeof *chunk + capacity * unit);
+        size_t bytes = count * size > DG_ARENA_CHUNK_BYTES ? count * size : DG_ARENA_CHUNK_BYTES;
+        chunk = calloc(1, sizeof *chunk + bytes);
         if (!chunk)
             return NULL;
-        chunk->capacity = capacity;
+        chunk->capacity = (bytes + unit - 1) / unit;
         chunk->next = arena->chunks;
         arena->chunks = chunk;
     }

@@ -4,26 +4,8 @@
 
 #include <jansson.h>
 
-#include "model/tokenizer.h"
-#include "model/value.h"
+#include "tests/model/small_vocabulary.h"
 #include "tests/support/suite.h"
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
-/* A small vocabulary to change before use: <pad>, the specials, the bytes, printable ASCII and some words. */
-struct small_vocabulary {
-    struct dg_string tokens[512], merges[64];
-    int32_t types[512];
-    struct dg_vocabulary view;
-    struct dg_arena arena;
-};
-
-void small_vocabulary_init(struct small_vocabulary *small);
-int32_t small_vocabulary_add(struct small_vocabulary *small, const char *text, int32_t type);
-/* Adds "LEFT RIGHT", and no token for it. */
-void small_vocabulary_merge(struct small_vocabulary *small, const char *merge);
-/* Frees the vocabulary. */
-struct dg_tokenizer *small_vocabulary_finish(struct small_vocabulary *small, struct dg_error *error);
 
 /* Both last until the test ends. The second needs the conformance folder. */
 const struct dg_tokenizer *small_tokenizer(void);

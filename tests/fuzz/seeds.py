@@ -1,0 +1,287 @@
+"""Where each fuzz target starts, and the words that its mutations insert. Its C file gives the format."""
+
+import json
+import re
+import struct
+from pathlib import Path
+
+import msgpack
+
+ROOT = Path(__file__).resolve().parents[2]
+
+PAIRS = ["turn", "channel", "tool", "tool_call", "tool_response"]
+CONTROLS = ["<bos>", "<eos>", "<pad>", "<|think|>", '<|"|>', "<|image|>"]
+CONTROLS += [marker for name in PAIRS for marker in (f"<|{name}>", f"<{name}|>")]
+CHARACTERS = ["\u2581", "\u00e9", "\U0001f44b", "\u00a0", "\u2028", "\ufeff"]
+NUMBERS = [json.dumps(n) for n in (0, -1, 0.5, 1e308, 1e-320, 2**32, 2**63 - 1, -(2**63), True, False, None)]
+CALL = '<|tool_call>call:f{a:<|"|>x<|"|>,b:[1,-2.5e3,true,null,{c:{}}]}<tool_call|>'
+
+
+def literals(*patterns):
+    """The short strings in these sources, so that a new option or keyword needs no edit here."""
+    text = "".join(path.read_text() for pattern in patterns for path in sorted(ROOT.glob(pattern)))
+    return sorted(set(re.findall(r'"([\w$./-]{2,40})"', re.sub(r"#include.*", "", text))))
+
+
+def loose(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{loose(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(loose, value)) + "]"
+    if isinstance(value, str):
+        return value if value.isalpha() else f"'{value}'"
+    return json.dumps(value)
+
+
+def tokenizer():
+    seeds = [
+        "\nabc cab thou aaaaa 000\n\n",
+        "x y,xy z,y z,\u00e9 \u00e9\nxyz yz \u00e9\u00e9\u00e9",
+        "<eo s>,< e,<e o\n<eos> <|turn>\u2581a",
+        "<0x4 1>\n<0x41>",
+    ]
+    return seeds, [*CONTROLS, *CHARACTERS, "<0x41>", "a a,", "aa a,"]
+
+
+def reply():
+    seeds = [
+        f"\0\0a~~~~<|channel>thought\nab<channel|>c \U0001f44b{CALL}<|turn>model\nx<turn|>",
+        "\2\x20bab~bc~~~hm<channel|>a aab c<eos>",
+        '\0\0c~~~~<|tool_call>f(a=\'\\u00e9\\ud83d\\ude00\\n\', "b": None, c=x<|"|>,)<tool_call|>',
+        "\5\0daab~\u00e9a~~~aaa<eos>\u00e9b aaab",
+        "\x08\0eab~~f(x, [~]) + two words\n~(y), z]) + two words",
+        '\x09\0f~~say "~" now~a "b" c" no',
+        "\0\0g~~~~<|tool_call>call:f{a:" + "[" * 47 + "]" * 47 + "}",
+    ]
+    return seeds, [
+        *CONTROLS,
+        *CHARACTERS,
+        *NUMBERS,
+        *literals("model/call.c", "model/reader.c"),
+        "call:f{",
+        "\\ud83d",
+    ]
+
+
+SCHEMAS = [
+    ({"type": "integer", "minimum": 150, "exclusiveMaximum": 160}, "157"),
+    ({"type": "number", "exclusiveMinimum": True, "minimum": -0.5, "maximum": 1e9}, "-0.25e1"),
+    ({"type": ["string", "null"], "minLength": 2, "maxLength": 3}, '```json\n"\\ud83d\\ude00\u00e9"\n```'),
+    ({"enum": [1, 12, "a", [1], {"a": None}], "type": ["integer", "object", "array"]}, '{"a": null}'),
+    ({"prefixItems": [{"const": 1}, True], "items": {"type": "boolean"}, "minItems": 3}, "[1, {}, tru"),
+    ({"items": [{"type": "string"}], "additionalItems": False, "maxItems": 4}, '["a", 2]'),
+    (
+        {
+            "properties": {"a": {"type": "string", "nullable": True}, "b": {"items": {}}},
+            "required": ["a", "z"],
+        },
+        '<|channel>thought\nx<channel|>{"b": [1.5, {"c": []}], "a": "x" "z": 0}',
+    ),
+    (
+        {
+            "properties": {"a": {"$ref": "#"}},
+            "additionalProperties": {"$ref": "#/d/0"},
+            "d": [{"maximum": 3}],
+        },
+        '{"a":{"q":2}}',
+    ),
+    (
+        {
+            "allOf": [
+                {"required": ["a"]},
+                {"anyOf": [{"required": ["b"]}, {"additionalProperties": {"minimum": 1}}]},
+            ]
+        },
+        '{"a":0',
+    ),
+    (
+        {
+            "oneOf": [{"type": "object", "properties": {"a": {"const": kind}}} for kind in "xy"],
+            "discriminator": {"propertyName": "a"},
+        },
+        'Sure: {"a": "y"}',
+    ),
+    (
+        {"oneOf": [{"type": "integer", "maximum": 0}, {"type": "number", "minimum": 1}, {"type": "string"}]},
+        "0.5",
+    ),
+]
+
+
+def schema():
+    seeds = [f"{chr(mode)}\0{loose(shape)}{text}" for shape, text in SCHEMAS for mode in (0, 4)]
+    seeds += [f"{chr(mode)}\x40{loose(shape)}{CALL}" for shape, _ in SCHEMAS[6:10] for mode in (1, 2, 13)]
+    seeds += [
+        f"{chr(mode)}\x18[ab,{{gap:6,draft:c}},' 8 9',{{gap:2}},{{gap:9}},'\"']abcc 8 9xy"
+        for mode in (3, 7, 27)
+    ]
+    keywords = [f"{word}:" for word in literals("model/schema*.c", "model/template.c")]
+    kinds = ["object", "array", "string", "number", "integer", "boolean"]
+    return seeds, [
+        *keywords,
+        *kinds,
+        *NUMBERS,
+        *CONTROLS,
+        *CHARACTERS,
+        "{$ref:#}",
+        "anyOf:[{",
+        '"a":',
+        "\\u0061",
+    ]
+
+
+def request():
+    user = {"role": "user", "content": "a <eos>"}
+    strings = {"type": "array", "items": {"type": "string", "enum": ["x"], "minimum": 1.5}, "nullable": True}
+    parameters = {
+        "type": "object",
+        "properties": {"a": strings, "b": {"type": "object", "properties": {}}},
+        "required": ["a"],
+    }
+    tools = [
+        {
+            "type": "function",
+            "function": {
+                "name": "f",
+                "description": "d",
+                "parameters": parameters,
+                "response": {"type": "object"},
+            },
+        }
+    ]
+    call = {"id": "c", "function": {"name": "f", "arguments": {"a": ["x", 1, None], "b": {"c": True}}}}
+    parts = [{"type": "text", "text": "<|channel>a<channel|>b"}, {"type": "image"}]
+    history = [
+        {"role": "system", "content": "s"},
+        user,
+        {"role": "assistant", "reasoning": "r", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "x"},
+        {"role": "assistant", "content": parts, "tool_responses": [{"name": "f", "response": {"a": 1}}]},
+    ]
+    calls = [
+        ("hello", {"version": 1, "client": "a", "ring": True}),
+        ("status", {}),
+        ("cancel", {"id": 1}),
+        ("unload", {}),
+        ("tokenize", {"text": "ab<bos>", "special": True}),
+        ("detokenize", {"tokens": [1, 200, 300]}),
+        ("render", {"messages": history, "think": True, "preserve_thinking": True}),
+        ("render", {"messages": [user], "tools": tools, "generation_prompt": False}),
+        (
+            "generate",
+            {"messages": [user], "stream": True, "drafts": True, "stop": ["c"], "seed": 1, "width": 8},
+        ),
+        ("generate", {"messages": [user], "tools": tools, "tool_choice": {"name": "f"}, "seed": 1}),
+        ("generate", {"messages": [user], "schema": {"required": ["a"]}, "max_tokens": 20, "seed": 1}),
+        ("generate", {"prompt": "a", "template": ["a", {"gap": 2}], "temperature": 0.5, "seed": 1}),
+        ("generate", {"tokens": [1], "steps": 2, "t_min": 0.1, "priority": "background", "seed": 1}),
+        (
+            "read",
+            {"tokens": [1], "canvas": [2, 3], "ids": [4], "after": [{"canvas": [5, 6], "temperature": 1}]},
+        ),
+        (
+            "fill",
+            {"before": "a b\n" * 30, "after": "c d\n" * 20, "instruction": "i", "window": 64, "seed": 1},
+        ),
+        ("pick", {"text": "t", "question": "q", "choices": ["a", "b"], "first": "text"}),
+    ]
+    messages = [[0, 1, method, [options]] for method, options in calls]
+    seeds = ["\1" + loose(message) for message in messages] + ["\3" + loose(m) for m in messages[8:]]
+    seeds += [b"\0" + msgpack.packb(message) for message in messages]
+    seeds += ["\1" + ",".join(map(loose, [messages[0], messages[8], [0, 2, "status", []], [2, "ack", [9]]]))]
+    names = literals(
+        "daemon/options.c", "daemon/methods.c", "model/chat.c", "model/tools.c", "model/prompt.c"
+    )
+    return seeds, [*names, *map(msgpack.packb, names), *NUMBERS, *CONTROLS, *CHARACTERS]
+
+
+def gguf():
+    def string(text):
+        return struct.pack("<Q", len(text)) + text
+
+    keys = string(b"general.alignment") + struct.pack("<II", 4, 8)
+    keys += string(b"a") + struct.pack("<IIQ", 9, 8, 1) + string(b"b")
+    tensor = string(b"t") + struct.pack("<IQQIQ", 2, 32, 1, 8, 0)
+    seeds = [b"\2GGUF" + struct.pack("<IQQ", 3, 1, 2) + keys + tensor + bytes(48), b"\2\x08\0\0\0\0\0\0\0{}"]
+    edits = [
+        b"",
+        b"block_count\n\0\4\1\1",
+        b"attn_q.weight\n\0\x14\1\2",
+        b"<bos>\n\0\xfe\1x",
+        b"token_type\n\0\x12\1\6",
+    ]
+    edits += [b"merges\n\1\x18\1a\n\2\1\1", b"ffn_norm.weight\n\0\x0c\1\1", b"tokens\n\3\0\4"]
+    seeds += [bytes([model]) + edit for model in (0, 1) for edit in edits]
+    names = literals("model/model*.c", "model/vocabulary.c", "model/sampler.c", "model/gguf*.c")
+    return seeds, [*(f"{name}\n\0" for name in [*names, *CONTROLS]), *names, "\4\4", "\x14\4"]
+
+
+def config():
+    text = 'version = 1\n# c\nModel = "a b" # d\nsocket=~/s\ncontext = 1.5K\nvram=22 GiB\ndevice = vulkan:1\n'
+    text += "tier='matrix'\nidle_unload = 10m\nexact-conditioning = yes"
+    seeds = [
+        f"m\n{text}",
+        "a #'\nmodel = /\u00e9 #\r\n",
+        "m\n",
+        b"m\n" + "model=~/\U0001f44b".encode("utf-16"),
+    ]
+    seeds += [
+        b"\xc3\xa9\nmodel=/caf\xe9\n",
+        b"m\n\xef\xbb\xbfmodel=\xe9",
+        b"m\n" + "\ufeffmodel=a".encode("utf-16"),
+    ]
+    return seeds, [
+        *literals("daemon/settings.c"),
+        *CHARACTERS,
+        "\nmodel = ",
+        "\r\n",
+        b"\xff\xfe",
+        b"\xfe\xff",
+    ]
+
+
+def ring():
+    events = [
+        {"id": 1, "type": "text", "text": "\u00e9", "tokens": [1, -2, 0.5, None, True]},
+        {"id": 2.0},
+        {"id": 0},
+    ]
+    socket = [
+        [2, "event", [events[0]]],
+        [2, "wake", []],
+        [1, 1, None, {"a": b"b"}],
+        [1, 2, {"code": "busy", "message": "m"}, None],
+    ]
+    streams = b"\xc1".join(b"".join(map(msgpack.packb, values)) for values in (events, socket))
+    forged = b"\1DGR1" + struct.pack("<IQ48xQ", 72, 8, 5) + b"abcdefgh"
+    return [b"\0" + streams, b"\xa0" + streams, forged], [
+        *map(msgpack.packb, ["id", "event", "wake", "code", "message"])
+    ]
+
+
+def lsp():
+    def change(text, *places):
+        start, end = ({"line": line, "character": unit} for line, unit in places)
+        return json.dumps({"range": {"start": start, "end": end}, "text": text}, separators=(",", ":"))
+
+    whole = json.dumps({"text": "a\U0001f44bb\r\n\u00e9\rc\n\nd"})
+    changes = [change("x\n", (0, 3), (1, 1)), change("", (1, 9), (9, 0)), change("\ud83d", (0, 1), (0, 2))]
+    kinds = ["", "content-type: a; charset=utf-8\r\n", "Content-Type: a; charset=latin1\r\n"]
+    framed = "".join(f"{kind}Content-Length: {len(whole)}\r\n\r\n{whole}" for kind in kinds)
+    seeds = [f"\1{whole}\n{body}" for body in changes] + [
+        "\0" + framed,
+        "\0Content-Length: 99999999\r\n\r\nx",
+    ]
+    escapes = ["\\n", "\\r", "\\r\\n", "\\ud83d", "\\udc4b", "\\u0000", "\\\\"]
+    return seeds, [
+        *escapes,
+        *CHARACTERS,
+        *NUMBERS,
+        "\r\n",
+        "Content-Length:",
+        'charset="utf8',
+        '\n{"text":"a\\n"}',
+    ]
+
+
+TARGETS = {target.__name__: target for target in (request, gguf, tokenizer, reply, schema, config, lsp, ring)}

@@ -1,0 +1,127 @@
+#include "tests/fuzz/stand_in.h"
+
+#include <sys/param.h>
+
+#include "proto/utf8.h"
+#include "tests/fuzz/target.h"
+
+enum { CANVAS = 16, CONTEXT = 2048, MOST_ROWS = 512 }; /* a job that takes more rows is cancelled */
+
+static struct dg_server only_server;
+static struct dg_tokens lines;
+
+struct dg_server *stand_in_server(bool left_to_right, struct dg_string script)
+{
+    static const struct dg_flags flags = {.config = "/dev/null"};
+    static struct dg_model model = {.architecture = "script", .name = "script", .context = CONTEXT};
+    static struct dg_assets assets = {
+        .model = &model,
+        .sampler = {.width = CANVAS, .steps = 3, .t_max = 1, .confidence = 1, .temperature = 1, .top_p = 1},
+        .references = 1,
+    };
+    if (!only_server.assets) {
+        assets.tokenizer = (struct dg_tokenizer *)fuzz_tokenizer();
+        model.vocabulary = dg_tokenizer_size(assets.tokenizer);
+        only_server.assets = &assets;
+        only_server.flags = &flags;
+        only_server.engine = (struct dg_engine *)&only_server; /* never followed */
+        REQUIRE(uv_loop_init(&only_server.loop) == 0);
+        REQUIRE(uv_idle_init(&only_server.loop, &only_server.catching_up) == 0);
+        dg_list_init(&only_server.accounts);
+        dg_list_init(&only_server.awaiting_pool);
+        dg_list_init(&only_server.connections);
+        dg_list_init(&only_server.unflushed);
+        dg_mailbox_init(&only_server.mailbox, NULL, NULL);
+    }
+    only_server.anchors = (struct dg_anchors){.lock = PTHREAD_MUTEX_INITIALIZER};
+    model.canvas = left_to_right ? 0 : CANVAS;
+    lines.count = 0;
+    REQUIRE(dg_tokenize(assets.tokenizer, script, true, &lines, &(struct dg_error){0}) == 0);
+    return &only_server;
+}
+
+static int32_t recite(size_t position)
+{
+    return position < lines.count ? lines.ids[position]
+                                  : dg_tokenizer_special(fuzz_tokenizer(), DG_TOKEN_EOS);
+}
+
+/* The runners-up for a position are the tokens that follow it in the script. */
+static enum dg_turn step(struct dg_job *job)
+{
+    struct dg_segment segment = {0};
+    job->ops->fill(job, &segment);
+    REQUIRE(segment.outputs <= CANVAS && segment.candidate_count <= DG_MAX_TOP && segment.temperature > 0);
+    for (uint32_t i = 0; i < segment.count; i++)
+        REQUIRE((uint32_t)segment.tokens[i] < only_server.assets->model->vocabulary);
+    for (uint32_t row = 0; row < segment.outputs; row++) {
+        size_t position = job->tokens.count - job->prompt_tokens + row;
+        segment.rows[row] = (struct dg_row){.best = recite(position), .draw = recite(position)};
+        for (uint32_t i = 0; i < segment.candidate_count; i++)
+            segment.candidates[row * segment.candidate_count + i] =
+                (struct dg_candidate){segment.chosen ? segment.chosen[i] : recite(position + i), -2.0F * i};
+    }
+    job->steps++;
+    enum dg_turn turn = job->ops->absorb(job);
+    if (job->ops->tell)
+        job->ops->tell(job);
+    return turn;
+}
+
+void dg_engine_submit(struct dg_engine *engine, struct dg_job *job)
+{
+    (void)engine;
+    job->outbox = &only_server.mailbox;
+    job->prompt_tokens = (uint32_t)job->tokens.count;
+    REQUIRE(job->branch <= job->tokens.count && job->opening <= job->tokens.count);
+    enum dg_turn turn = dg_job_check_context(job, CONTEXT, &job->fault) ? DG_TURN_FINISH : DG_TURN_COMMIT;
+    for (size_t rows = 0; turn != DG_TURN_FINISH && !job->fault.code && rows < MOST_ROWS;) {
+        if (turn == DG_TURN_COMMIT) {
+            REQUIRE(job->tokens.count < CONTEXT);
+            job->ops->begin(job, CONTEXT - job->tokens.count);
+        }
+        rows += MAX(job->width, 2);
+        turn = step(job);
+    }
+    REQUIRE(job->fault.code || job->tokens.count <= CONTEXT);
+    for (size_t i = 0; i < job->tokens.count; i++)
+        REQUIRE((uint32_t)job->tokens.ids[i] < only_server.assets->model->vocabulary);
+    dg_job_return(job);
+}
+
+void dg_engine_command(struct dg_engine *engine, struct dg_command *command)
+{
+    (void)engine;
+    command->note.kind = DG_NOTE_COMMAND;
+    dg_mailbox_post(&only_server.mailbox, &command->note);
+}
+
+void dg_engine_cancel(struct dg_engine *engine, struct dg_job *job)
+{
+    (void)engine;
+    job->cancelled = true;
+}
+
+void dg_engine_status(struct dg_engine *engine, struct dg_engine_status *status)
+{
+    (void)engine;
+    *status = (struct dg_engine_status){.state = DG_ENGINE_READY};
+}
+
+uint32_t dg_server_context(const struct dg_server *server)
+{
+    (void)server;
+    return CONTEXT;
+}
+
+void require_valid_strings(const msgpack_object *value)
+{
+    if (value->type == MSGPACK_OBJECT_STR)
+        REQUIRE(dg_utf8_valid(value->via.str.ptr, value->via.str.size));
+    for (uint32_t i = 0; value->type == MSGPACK_OBJECT_ARRAY && i < value->via.array.size; i++)
+        require_valid_strings(&value->via.array.ptr[i]);
+    for (uint32_t i = 0; value->type == MSGPACK_OBJECT_MAP && i < value->via.map.size; i++) {
+        require_valid_strings(&value->via.map.ptr[i].key);
+        require_valid_strings(&value->via.map.ptr[i].val);
+    }
+}

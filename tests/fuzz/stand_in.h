@@ -1,0 +1,16 @@
+/* Stands in for the daemon's engine: it defines the functions of daemon/engine.h that requests call, and runs
+ * each job at once, on a model that recites a script. */
+#ifndef DG_TESTS_FUZZ_STAND_IN_H
+#define DG_TESTS_FUZZ_STAND_IN_H
+
+#include <msgpack.h>
+
+#include "daemon/server.h"
+
+/* The one server, ready for connections. It has no listener, and nothing runs its loop or reads its mail. */
+struct dg_server *stand_in_server(bool left_to_right, struct dg_string script);
+
+/* Requires that every string within the value is UTF-8. */
+void require_valid_strings(const msgpack_object *value);
+
+#endif
