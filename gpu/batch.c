@@ -1,5 +1,7 @@
 #include "gpu/batch.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "gpu/sizes.h"
@@ -125,6 +127,9 @@ static void add_rows(struct encoder *encoder, const struct dg_segment *segment)
     uint32_t chosen = segment->outputs && segment->chosen ? shape->list_words : DG_NONE;
     for (uint32_t i = 0; chosen != DG_NONE && i < segment->candidate_count; i++)
         add_word(encoder, (uint32_t)segment->chosen[i]);
+    uint32_t top_k = segment->top_k < encoder->context->model->vocabulary ? segment->top_k : 0;
+    /* A device may take a subnormal for 0, which keeps all. */
+    float top_p = segment->top_p > 0 && segment->top_p < 1 ? fmaxf(segment->top_p, FLT_MIN) : 0;
 
     for (uint32_t i = 0, silent = segment->count - segment->outputs; i < segment->count; i++) {
         uint32_t state = state_of(segment, encoder->context->model, i);
@@ -133,14 +138,13 @@ static void add_rows(struct encoder *encoder, const struct dg_segment *segment)
         APPEND(encoder, encoder->at.rows, shape->rows, row);
         if (i < silent)
             continue;
-        struct dg_request_row request = {segment->temperature,
-                                         segment->uniforms[i - silent],
-                                         segment->top_k < encoder->context->model->vocabulary ? segment->top_k
-                                                                                              : 0,
-                                         segment->top_p < 1 ? segment->top_p : 0,
-                                         state,
-                                         segment->candidate_count,
-                                         chosen};
+        struct dg_request_row request = {.temperature = segment->temperature,
+                                         .uniform_draw = segment->uniforms[i - silent],
+                                         .top_k = top_k,
+                                         .top_p = top_p,
+                                         .state = state,
+                                         .candidates = segment->candidate_count,
+                                         .chosen = chosen};
         APPEND(encoder, encoder->at.requests, shape->results, request);
         shape->remembers |= state != DG_NONE;
         shape->truncates |= request.top_k || request.top_p > 0;

@@ -1,42 +1,10 @@
 /* What a back end reports for a row agrees with the logits that it returns, and it keeps its other promises.
  */
 #include <math.h>
-#include <string.h>
 
-#include "tests/backend/subjects.h"
-#include "tests/support/random_model.h"
-#include "tests/support/rig.h"
+#include "tests/backend/fixture.h"
 
-enum { VOCABULARY = 1021, WIDTH = 13, PROMPT = 37 };
-
-/* Allows for a device's exp() and the order of its sums. */
-#define SLACK 1e-3
-
-static struct test_arena arena;
-static struct test_rig rig;
-
-static struct dg_model *make_model(void)
-{
-    struct test_recipe recipe = test_recipe();
-    recipe.vocabulary = VOCABULARY;
-    return test_random_model(&arena, &recipe);
-}
-
-static bool start(int index, const struct dg_model *model)
-{
-    struct dg_backend *backend = subject_open(subject_of(index));
-    if (backend)
-        test_rig_open(&rig, backend, model, 2, 64, 64);
-    return backend != NULL;
-}
-
-static void finish(void)
-{
-    if (rig.backend)
-        test_rig_close(&rig);
-    rig.backend = NULL;
-    test_arena_free(&arena);
-}
+enum { WIDTH = 13, PROMPT = 37 };
 
 static void ask_for_candidates(struct dg_segment *segment, uint32_t count, bool chosen)
 {
@@ -116,7 +84,7 @@ static void check_batch(float temperature, uint32_t candidates, bool chosen)
 
 START_TEST(rows_agree_with_logits)
 {
-    if (!start(_i, make_model()))
+    if (!fixture_start(_i, fixture_model()))
         return;
     check_batch(0.8F, 0, false);
     check_batch(0.4F, 5, false);
@@ -130,7 +98,7 @@ END_TEST
 /* Probabilities of exactly 0, as a mask gives, make p log p no number unless they are skipped. */
 START_TEST(the_entropy_is_finite_where_probabilities_vanish)
 {
-    if (!start(_i, make_model()))
+    if (!fixture_start(_i, fixture_model()))
         return;
     struct test_sequence sequence = test_sequence(&rig);
     struct dg_segment canvas = test_canvas(&sequence, test_tokens(&rig, WIDTH), WIDTH, 1e-6F, false);
@@ -150,21 +118,17 @@ END_TEST
 
 START_TEST(ties_go_to_the_lowest_id)
 {
-    struct dg_model *model = make_model();
-    model->output_norm = test_alloc(&arena, model->hidden, sizeof(float)); /* every logit is 0 */
-    if (start(_i, model))
+    struct dg_model *model = fixture_tied_model();
+    if (fixture_start(_i, model))
         check_batch(1, 7, false);
 }
 END_TEST
 
 START_TEST(a_logit_that_is_no_number_shows_in_the_entropy)
 {
-    struct dg_model *model = make_model();
-    struct dg_matrix *head = &model->head;
-    uint16_t *halves = memcpy(test_alloc(&arena, head->stride, 1), head->data, head->stride);
-    halves[700 * head->columns] = dg_float_to_half(NAN);
-    head->data = (const uint8_t *)halves;
-    if (!start(_i, model))
+    struct dg_model *model = fixture_model();
+    fixture_poison(&model->head, 700);
+    if (!fixture_start(_i, model))
         return;
     struct test_sequence sequence = test_sequence(&rig);
     struct dg_segment canvas = test_canvas(&sequence, test_tokens(&rig, WIDTH), WIDTH, 1, false);
@@ -183,12 +147,9 @@ END_TEST
 START_TEST(what_a_nan_leaves_behind_harms_no_later_sequence)
 {
     enum { POISON = 700, SHORT_PROMPT = 5 };
-    struct dg_model *model = make_model();
-    struct dg_matrix *embedding = &model->embedding;
-    uint16_t *halves = memcpy(test_alloc(&arena, embedding->stride, 1), embedding->data, embedding->stride);
-    halves[POISON * embedding->columns] = dg_float_to_half(NAN);
-    embedding->data = (const uint8_t *)halves;
-    if (!start(_i, model))
+    struct dg_model *model = fixture_model();
+    fixture_poison(&model->embedding, POISON);
+    if (!fixture_start(_i, model))
         return;
     int32_t clean[WIDTH], poisoned[WIDTH];
     for (int i = 0; i < WIDTH; i++) {
@@ -211,7 +172,7 @@ END_TEST
 
 START_TEST(refuses_a_bad_batch_and_profiles_the_next)
 {
-    if (!start(_i, make_model()))
+    if (!fixture_start(_i, fixture_model()))
         return;
     struct test_sequence sequence = test_sequence(&rig);
     int32_t *tokens = test_tokens(&rig, WIDTH);
@@ -244,7 +205,7 @@ START_TEST(footprint_grows_and_loading_can_be_cancelled)
     struct dg_backend *backend = subject_open(subject_of(_i));
     if (!backend)
         return;
-    const struct dg_model *model = make_model();
+    const struct dg_model *model = fixture_model();
     struct dg_capacity capacity = {64, 16, 2, 128, 1, 4, 4, 0};
     uint32_t *fields[] = {&capacity.batch_rows,   &capacity.output_rows, &capacity.segments,
                           &capacity.context,      &capacity.slots,       &capacity.global_pages,
@@ -269,7 +230,7 @@ END_TEST
 
 TEST_SUITE(rows)
 {
-    tcase_add_checked_fixture(tests, NULL, finish);
+    tcase_add_checked_fixture(tests, NULL, fixture_finish);
     add_for_subjects(tests, rows_agree_with_logits, REFERENCE, 1);
     add_for_subjects(tests, the_entropy_is_finite_where_probabilities_vanish, REFERENCE, 1);
     add_for_subjects(tests, ties_go_to_the_lowest_id, REFERENCE, 1);

@@ -2,40 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/backend/subjects.h"
-#include "tests/support/random_model.h"
-#include "tests/support/rig.h"
+#include "tests/backend/fixture.h"
 
-enum { VOCABULARY = 1021, ROWS = 12 };
-
-/* Allows for a device's exp() and the order of its sums. */
-#define SLACK 1e-3
-
-static struct test_arena arena;
-static struct test_rig rig;
-
-static struct dg_model *make_model(void)
-{
-    struct test_recipe recipe = test_recipe();
-    recipe.vocabulary = VOCABULARY;
-    return test_random_model(&arena, &recipe);
-}
-
-static bool start(int index, const struct dg_model *model)
-{
-    struct dg_backend *backend = subject_open(subject_of(index));
-    if (backend)
-        test_rig_open(&rig, backend, model, 3, 64, 64);
-    return backend != NULL;
-}
-
-static void finish(void)
-{
-    if (rig.backend)
-        test_rig_close(&rig);
-    rig.backend = NULL;
-    test_arena_free(&arena);
-}
+enum { ROWS = 12 };
 
 /* Whether `draw` is right when the tokens with a logit of at least `cut` are kept. */
 static bool fits(const float *logits, const double *masses, float cut, int32_t draw, float uniform)
@@ -123,7 +92,7 @@ static void check_setting(float temperature, uint32_t top_k, float top_p)
 
 START_TEST(draws_among_the_kept_tokens)
 {
-    if (!start(_i, make_model()))
+    if (!fixture_start(_i, fixture_model()))
         return;
     check_setting(1, 64, 0.95F);
     check_setting(1, 1, 0);
@@ -136,14 +105,14 @@ START_TEST(draws_among_the_kept_tokens)
     check_setting(500, 0, 0.8F);
     check_setting(0.02F, 40, 0.999F);
     check_setting(1, 0, 1e-30F);
+    check_setting(1, 0, 1e-40F); /* subnormal */
 }
 END_TEST
 
 START_TEST(ties_are_kept_together)
 {
-    struct dg_model *model = make_model();
-    model->output_norm = test_alloc(&arena, model->hidden, sizeof(float)); /* every logit is 0 */
-    if (!start(_i, model))
+    struct dg_model *model = fixture_tied_model();
+    if (!fixture_start(_i, model))
         return;
     check_setting(1, 1, 0);
     check_setting(1, 0, 0.1F);
@@ -152,12 +121,9 @@ END_TEST
 
 START_TEST(a_logit_that_is_no_number_leaves_a_valid_draw)
 {
-    struct dg_model *model = make_model();
-    struct dg_matrix *head = &model->head;
-    uint16_t *halves = memcpy(test_alloc(&arena, head->stride, 1), head->data, head->stride);
-    halves[(size_t)variant_of(_i) * 700 * head->columns] = dg_float_to_half(NAN);
-    head->data = (const uint8_t *)halves;
-    if (!start(_i, model))
+    struct dg_model *model = fixture_model();
+    fixture_poison(&model->head, (size_t)variant_of(_i) * 700);
+    if (!fixture_start(_i, model))
         return;
     struct dg_segment segment = prompt(test_tokens(&rig, ROWS), 1, 64, 0.95F);
     test_run(&rig, &segment, 1);
@@ -170,7 +136,7 @@ END_TEST
 
 TEST_SUITE(truncation)
 {
-    tcase_add_checked_fixture(tests, NULL, finish);
+    tcase_add_checked_fixture(tests, NULL, fixture_finish);
     add_for_subjects(tests, draws_among_the_kept_tokens, REFERENCE, 1);
     add_for_subjects(tests, ties_are_kept_together, REFERENCE, 1);
     add_for_subjects(tests, a_logit_that_is_no_number_leaves_a_valid_draw, REFERENCE, 2);
