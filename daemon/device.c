@@ -49,16 +49,10 @@ static struct dg_backend *open_gpu(const struct dg_settings *settings, int index
 /* The index of the GPU that `auto` takes, or -1 for the processor. */
 static int best_gpu(const struct dg_gpu_info *devices, uint32_t count)
 {
-    int best = -1;
-    for (uint32_t i = 0; i < count; i++) {
-        const struct dg_gpu_info *device = &devices[i];
-        if (device->lacking || device->kind == DG_GPU_SOFTWARE)
-            continue;
-        if (best < 0 || device->kind < devices[best].kind ||
-            (device->kind == devices[best].kind && device->total_bytes > devices[best].total_bytes))
-            best = (int)i;
-    }
-    return best;
+    if (count == 0)
+        return -1;
+    uint32_t best = dg_gpu_best(devices, count);
+    return devices[best].lacking || devices[best].kind == DG_GPU_SOFTWARE ? -1 : (int)best;
 }
 
 /* A service can start before the driver, and nobody would see it settle for less. The toy needs no GPU. */

@@ -9,19 +9,28 @@ static bool is_better(const struct dg_gpu_info *a, const struct dg_gpu_info *b)
     return a->total_bytes != b->total_bytes ? a->total_bytes > b->total_bytes : a->matrix > b->matrix;
 }
 
+uint32_t dg_gpu_best(const struct dg_gpu_info *devices, uint32_t count)
+{
+    uint32_t best = 0;
+    for (uint32_t i = 1; i < count; i++)
+        if (is_better(&devices[i], &devices[best]))
+            best = i;
+    return best;
+}
+
 static int choose(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error)
 {
     struct dg_survey surveys[DG_MAX_GPUS];
     uint32_t count = dg_survey_devices(surveys, device->instance, error);
     if (count == 0)
         return -1;
-    uint32_t index = options->index == DG_GPU_BEST ? 0 : (uint32_t)options->index;
+    struct dg_gpu_info infos[DG_MAX_GPUS];
+    for (uint32_t i = 0; i < count; i++)
+        infos[i] = surveys[i].info;
+    uint32_t index = options->index == DG_GPU_BEST ? dg_gpu_best(infos, count) : (uint32_t)options->index;
     if (index >= count)
         return dg_fail(error, DG_UNSUPPORTED, "there is no Vulkan device %u: the last is %u", index,
                        count - 1);
-    for (uint32_t i = 1; options->index == DG_GPU_BEST && i < count; i++)
-        if (is_better(&surveys[i].info, &surveys[index].info))
-            index = i;
 
     device->survey = surveys[index];
     const struct dg_gpu_info *info = &device->survey.info;

@@ -19,8 +19,11 @@ struct dg_gpu_info {
 /* Fills `devices` in the order that `index` below counts them. Returns how many: 0 without a driver. */
 uint32_t dg_gpu_list(struct dg_gpu_info devices[DG_MAX_GPUS]);
 
+/* The index of the best of `count` devices, at least one. It may be unusable, or software, if all are. */
+uint32_t dg_gpu_best(const struct dg_gpu_info *devices, uint32_t count);
+
 struct dg_gpu_options {
-    int index; /* or DG_GPU_BEST, which may be a software device */
+    int index; /* or DG_GPU_BEST, for dg_gpu_best()'s choice */
     enum dg_gpu_tier tier;
     const char *cache_folder;         /* an existing folder for compiled pipelines, or NULL */
     void (*log)(const char *message); /* told why a tier was passed over; may be NULL */
