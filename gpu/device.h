@@ -18,8 +18,8 @@ struct dg_device {
 int dg_vulkan_open(struct dg_device *device, const struct dg_gpu_options *options, struct dg_error *error);
 void dg_vulkan_close(struct dg_device *device);
 
-/* After a wait has failed with `error`, work may still be using its buffers. Waits for all of it, or else
- * counts the device as lost. Returns -1. */
+/* For a failure, in `error`, that may leave work using its buffers. Waits for all of it, or else counts the
+ * device as lost. Returns -1. */
 int dg_vulkan_settle(struct dg_device *device, struct dg_error *error);
 
 struct dg_buffer {

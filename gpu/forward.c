@@ -11,7 +11,8 @@ enum {
     HEADS_THREADS = 128,
     ROUTE_THREADS = 256,
     MERGE_THREADS = 128,
-    FETCH_THREADS = 256
+    FETCH_THREADS = 256,
+    SLICE_WORKGROUPS = 8 /* of global attention, for each compute unit, in one submission */
 };
 
 struct pass {
@@ -33,6 +34,17 @@ struct pass {
 static void stage(const struct pass *pass, const char *name)
 {
     dg_program_stage(pass->program, name);
+}
+
+static bool cuts(const struct pass *pass)
+{
+    return pass->gpu->tuning.cuts && pass->shape->rows > DG_VECTOR_ROWS;
+}
+
+static void cut(const struct pass *pass)
+{
+    if (cuts(pass))
+        dg_program_cut(pass->program);
 }
 
 static struct dg_tile tile_of(const struct pass *pass, enum dg_role role)
@@ -171,6 +183,19 @@ static void project_heads(const struct pass *pass)
     DISPATCH(pass, kernel, args, pass->shape->groups, args.heads + 2 * args.kv_heads, 1);
 }
 
+/* Far into a context, one global layer is too much for a submission. */
+static void dispatch_attention(const struct pass *pass, struct dg_kernel kernel,
+                               struct dg_attention_args args, uint32_t tiles, uint32_t parts)
+{
+    uint32_t slice = dg_ceil_div(SLICE_WORKGROUPS * pass->gpu->tuning.compute_units, args.kv_heads);
+    for (; cuts(pass) && !pass->layer->sliding && tiles > slice; tiles -= slice) {
+        DISPATCH(pass, kernel, args, slice, args.kv_heads, parts);
+        args.tiles += slice * sizeof(struct dg_query_tile);
+        cut(pass);
+    }
+    DISPATCH(pass, kernel, args, tiles, args.kv_heads, parts);
+}
+
 static void attend(const struct pass *pass)
 {
     const struct dg_workspace *work = pass->work;
@@ -200,7 +225,7 @@ static void attend(const struct pass *pass)
                                               pass->weights->key_norm.scale};
     const char *name = layer->sliding ? "sliding attention" : "global attention";
     stage(pass, name);
-    DISPATCH(pass, kernel, args, tiles, layer->kv_heads, parts);
+    dispatch_attention(pass, kernel, args, tiles, parts);
     if (parts == 1)
         return;
     struct dg_kernel merge = {DG_SHADER_MERGE, {.threads = MERGE_THREADS}};
@@ -259,7 +284,7 @@ static void route(const struct pass *pass, uint32_t parts)
 
 static bool fetches(const struct pass *pass)
 {
-    return pass->gpu->weights.landing.handle;
+    return pass->gpu->weights.landing_bytes != 0;
 }
 
 /* Brings the picked experts of one of the layer's spilled matrices to their places in the landing. */
@@ -477,9 +502,11 @@ void dg_forward(struct dg_program *program, const struct dg_gpu *gpu, const stru
         attend(&pass);
         add_attention(&pass);
         feed_forward(&pass);
+        cut(&pass);
     }
     for (uint32_t first = 0; first < shape->results; first += DG_HEAD_ROWS) {
         pass.rows = dg_min(shape->results - first, DG_HEAD_ROWS);
         predict(&pass, first);
+        cut(&pass);
     }
 }

@@ -5,6 +5,7 @@
 
 struct dg_command {
     const char *stage; /* set on the first of each stage */
+    bool cut;          /* it starts a submission other than the first */
     bool is_copy;
     union {
         struct {
@@ -24,16 +25,17 @@ void dg_program_reset(struct dg_program *program)
 {
     program->count = 0;
     program->stage = NULL;
-    program->failed = false;
+    program->cut = program->failed = false;
 }
 
 void dg_program_destroy(struct dg_program *program, struct dg_device *device)
 {
-    if (program->recorded) {
-        vkFreeCommandBuffers(device->handle, device->commands, 1, &program->recorded);
+    if (program->allocated) {
+        vkFreeCommandBuffers(device->handle, device->commands, program->allocated, program->recorded);
         vkDestroyFence(device->handle, program->fence, NULL);
         vkDestroyQueryPool(device->handle, program->stamps, NULL);
     }
+    free(program->recorded);
     free(program->commands);
     *program = (struct dg_program){0};
 }
@@ -41,6 +43,11 @@ void dg_program_destroy(struct dg_program *program, struct dg_device *device)
 void dg_program_stage(struct dg_program *program, const char *name)
 {
     program->stage = name;
+}
+
+void dg_program_cut(struct dg_program *program)
+{
+    program->cut = program->count > 0;
 }
 
 static void add(struct dg_program *program, struct dg_command *command)
@@ -56,7 +63,9 @@ static void add(struct dg_program *program, struct dg_command *command)
         program->room = room;
     }
     command->stage = program->stage;
+    command->cut = program->cut;
     program->stage = NULL;
+    program->cut = false;
     program->commands[program->count++] = *command;
 }
 
@@ -130,42 +139,35 @@ static void record_command(VkCommandBuffer recorded, const struct dg_command *co
     vkCmdDispatch(recorded, grid.x, grid.y, grid.z);
 }
 
-static void record_commands(const struct dg_program *program, const struct dg_pipelines *pipelines)
+static int add_command_buffer(struct dg_program *program, const struct dg_device *device,
+                              struct dg_error *error)
 {
-    const VkPipelineStageFlags any = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
-    VkPipelineStageFlags before = stages_from(program, 0);
-    uint32_t stamp = 0;
-    if (program->stamps)
-        vkCmdResetQueryPool(program->recorded, program->stamps, 0, program->count + 1);
-    for (uint32_t i = 0; i < program->count; i++) {
-        if (program->commands[i].stage && program->stamps)
-            vkCmdWriteTimestamp(program->recorded, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, program->stamps,
-                                stamp++);
-        if (program->commands[i].stage && i > 0) {
-            /* What a copy wrote may be read many stages on, by either kind of command. */
-            VkPipelineStageFlags after = stages_from(program, i);
-            bool copies = (before | after) & VK_PIPELINE_STAGE_TRANSFER_BIT;
-            barrier(program->recorded, copies ? any : before, copies ? any : after);
-            before = after;
-        }
-        record_command(program->recorded, &program->commands[i], pipelines);
-    }
-    if (program->stamps)
-        vkCmdWriteTimestamp(program->recorded, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, program->stamps, stamp);
-    barrier(program->recorded, any, any | VK_PIPELINE_STAGE_HOST_BIT);
+    VkCommandBuffer *recorded =
+        realloc(program->recorded, (program->allocated + 1) * sizeof(VkCommandBuffer));
+    if (!recorded)
+        return dg_fail(error, DG_NO_MEMORY, "out of memory for a list of command buffers");
+    program->recorded = recorded;
+    VkCommandBufferAllocateInfo allocate = {DG_VK_TYPE(COMMAND_BUFFER_ALLOCATE_INFO),
+                                            .commandPool = device->commands, .commandBufferCount = 1};
+    if (DG_VK(error, vkAllocateCommandBuffers, device->handle, &allocate, &recorded[program->allocated]))
+        return -1;
+    program->allocated++;
+    return 0;
 }
 
 static int create_handles(struct dg_program *program, const struct dg_device *device, bool timed,
                           struct dg_error *error)
 {
-    VkCommandBufferAllocateInfo allocate = {DG_VK_TYPE(COMMAND_BUFFER_ALLOCATE_INFO),
-                                            .commandPool = device->commands, .commandBufferCount = 1};
     VkFenceCreateInfo fence = {DG_VK_TYPE(FENCE_CREATE_INFO)};
     VkQueryPoolCreateInfo stamps = {DG_VK_TYPE(QUERY_POOL_CREATE_INFO), .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                     .queryCount = program->count + 1};
-    if ((!program->recorded &&
-         DG_VK(error, vkAllocateCommandBuffers, device->handle, &allocate, &program->recorded)) ||
-        (!program->fence && DG_VK_MAKE(error, program->fence, vkCreateFence, device->handle, &fence, NULL)))
+    program->submissions = 1;
+    for (uint32_t i = 0; i < program->count; i++)
+        program->submissions += program->commands[i].cut;
+    while (program->allocated < program->submissions)
+        if (add_command_buffer(program, device, error))
+            return -1;
+    if (!program->fence && DG_VK_MAKE(error, program->fence, vkCreateFence, device->handle, &fence, NULL))
         return -1;
     vkDestroyQueryPool(device->handle, program->stamps, NULL);
     program->stamps = VK_NULL_HANDLE;
@@ -174,25 +176,64 @@ static int create_handles(struct dg_program *program, const struct dg_device *de
     return DG_VK_MAKE(error, program->stamps, vkCreateQueryPool, device->handle, &stamps, NULL);
 }
 
+/* A barrier also covers the queue's earlier submissions, so a cut needs none of its own. */
+static int record_commands(const struct dg_program *program, const struct dg_pipelines *pipelines,
+                           struct dg_error *error)
+{
+    const VkPipelineStageFlags any = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+    const VkCommandBufferBeginInfo begin = {DG_VK_TYPE(COMMAND_BUFFER_BEGIN_INFO)};
+    const VkCommandBuffer *recorded = program->recorded;
+    VkPipelineStageFlags before = stages_from(program, 0);
+    uint32_t stamp = 0;
+    if (DG_VK(error, vkBeginCommandBuffer, *recorded, &begin))
+        return -1;
+    if (program->stamps)
+        vkCmdResetQueryPool(*recorded, program->stamps, 0, program->count + 1);
+    for (uint32_t i = 0; i < program->count; i++) {
+        if (program->commands[i].cut) {
+            if (DG_VK(error, vkEndCommandBuffer, recorded[0]) ||
+                DG_VK(error, vkBeginCommandBuffer, recorded[1], &begin))
+                return -1;
+            recorded++;
+        }
+        if (program->commands[i].stage && program->stamps)
+            vkCmdWriteTimestamp(*recorded, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, program->stamps, stamp++);
+        if (program->commands[i].stage && i > 0) {
+            /* What a copy wrote may be read many stages on, by either kind of command. */
+            VkPipelineStageFlags after = stages_from(program, i);
+            bool copies = (before | after) & VK_PIPELINE_STAGE_TRANSFER_BIT;
+            barrier(*recorded, copies ? any : before, copies ? any : after);
+            before = after;
+        }
+        record_command(*recorded, &program->commands[i], pipelines);
+    }
+    if (program->stamps)
+        vkCmdWriteTimestamp(*recorded, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, program->stamps, stamp);
+    barrier(*recorded, any, any | VK_PIPELINE_STAGE_HOST_BIT);
+    return DG_VK(error, vkEndCommandBuffer, *recorded);
+}
+
 int dg_program_record(struct dg_program *program, struct dg_pipelines *pipelines, bool timed,
                       struct dg_error *error)
 {
-    VkCommandBufferBeginInfo begin = {DG_VK_TYPE(COMMAND_BUFFER_BEGIN_INFO)};
     if (dg_program_want(program, pipelines, error) || dg_pipelines_compile(pipelines, error) ||
-        create_handles(program, pipelines->device, timed, error) ||
-        DG_VK(error, vkBeginCommandBuffer, program->recorded, &begin))
+        create_handles(program, pipelines->device, timed, error))
         return -1;
-    record_commands(program, pipelines);
-    return DG_VK(error, vkEndCommandBuffer, program->recorded);
+    return record_commands(program, pipelines, error);
 }
 
+/* A call for each submission, since a driver may join those of one call. */
 int dg_program_submit(struct dg_program *program, struct dg_device *device, struct dg_error *error)
 {
-    VkSubmitInfo submit = {DG_VK_TYPE(SUBMIT_INFO), .commandBufferCount = 1,
-                           .pCommandBuffers = &program->recorded};
-    if (DG_VK(error, vkResetFences, device->handle, 1, &program->fence) ||
-        DG_VK(error, vkQueueSubmit, device->queue, 1, &submit, program->fence))
+    if (DG_VK(error, vkResetFences, device->handle, 1, &program->fence))
         return -1;
+    for (uint32_t i = 0; i < program->submissions; i++) {
+        VkSubmitInfo submit = {DG_VK_TYPE(SUBMIT_INFO), .commandBufferCount = 1,
+                               .pCommandBuffers = &program->recorded[i]};
+        VkFence fence = i + 1 == program->submissions ? program->fence : VK_NULL_HANDLE;
+        if (DG_VK(error, vkQueueSubmit, device->queue, 1, &submit, fence))
+            return i ? dg_vulkan_settle(device, error) : -1;
+    }
     program->running = true;
     return 0;
 }

@@ -1,4 +1,4 @@
-/* A list of dispatches and copies, and its life as a command buffer. */
+/* A list of dispatches and copies, and its life as command buffers. */
 #ifndef DG_GPU_PROGRAM_H
 #define DG_GPU_PROGRAM_H
 
@@ -13,9 +13,11 @@ struct dg_grid {
 struct dg_program {
     struct dg_command *commands;
     uint32_t count, room;
-    const char *stage; /* the name of a stage that has no command yet */
-    bool failed;       /* out of memory while adding: reported by the calls that use the program */
-    VkCommandBuffer recorded;
+    const char *stage;         /* the name of a stage that has no command yet */
+    bool cut;                  /* the next command starts a submission */
+    bool failed;               /* out of memory while adding: reported by the calls that use the program */
+    VkCommandBuffer *recorded; /* one for each submission, and any left from a longer list */
+    uint32_t submissions, allocated;
     VkFence fence;
     VkQueryPool stamps;
     bool running;
@@ -31,6 +33,9 @@ void dg_program_dispatch(struct dg_program *program, const struct dg_kernel *ker
                          const void *arguments, size_t size);
 void dg_program_copy(struct dg_program *program, const struct dg_buffer *to, uint64_t to_address,
                      const struct dg_buffer *from, uint64_t from_address, uint64_t size);
+
+/* What follows goes to the device in a submission of its own. This orders nothing: stages do. */
+void dg_program_cut(struct dg_program *program);
 
 /* Notes the program's kernels with `pipelines`, without compiling them. */
 int dg_program_want(const struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error);

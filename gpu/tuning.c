@@ -86,6 +86,7 @@ void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_survey *survey, 
 {
     tuning->compute_units = survey->compute_units;
     tuning->row_threads = survey->info.kind == DG_GPU_SOFTWARE ? 64 : survey->max_threads;
+    tuning->cuts = method != DG_DIRECT && survey->info.kind != DG_GPU_SOFTWARE;
     memcpy(tuning->tiles, direct_tiles, sizeof direct_tiles);
     for (uint32_t size = 0; method != DG_DIRECT && size < DG_SIZE_COUNT; size++)
         for (enum dg_role role = 0; role < DG_ROLE_COUNT; role++)

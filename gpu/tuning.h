@@ -46,8 +46,8 @@ static inline bool dg_is_vector(struct dg_tile tile)
 
 struct dg_tuning {
     struct dg_tile tiles[DG_SIZE_COUNT][DG_ROLE_COUNT];
-    bool decodes; /* the model goes left to right, so batches of up to DG_VECTOR_ROWS get kernels of their own
-                   */
+    bool decodes; /* left to right: batches of up to DG_VECTOR_ROWS get kernels of their own */
+    bool cuts; /* larger batches go in many submissions, since Linux resets a GPU whose job takes seconds */
     uint32_t compute_units;
     uint32_t row_threads; /* the most for a kernel that has a workgroup to a row */
 };

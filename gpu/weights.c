@@ -194,9 +194,12 @@ int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model
         return dg_fail(error, DG_NO_MEMORY, "out of memory for the list of layers");
     weights->layer_count = model->layer_count;
     weights->host_experts = host_experts;
+    weights->landing_bytes = landing_bytes(model, host_experts, &pipelines->device->survey);
     struct walk walk = {.host_experts = host_experts};
     for (uint32_t part = 0; part <= model->layer_count; part++)
         place_part(&walk, weights, model, part);
+    for (uint32_t i = 0; i < model->layer_count; i++)
+        place_spill(&walk, &weights->layers[i].experts.spill, &model->layers[i].experts);
     for (enum dg_type type = 0; type < DG_TYPE_LIMIT; type++) {
         struct dg_kernel kernel = dg_pack_kernel(type);
         if (walk.types[type] && dg_pipelines_want(pipelines, &kernel, error))
@@ -213,7 +216,7 @@ static struct dg_buffer *buffer_of(struct dg_weights *weights, uint32_t part)
 static int create_spill_buffers(struct dg_weights *weights, const struct dg_model *model,
                                 struct dg_device *device, struct dg_error *error)
 {
-    uint64_t landing = landing_bytes(model, weights->host_experts, &device->survey);
+    uint64_t landing = weights->landing_bytes;
     for (uint32_t i = 0; i < model->layer_count; i++)
         if (dg_buffer_create(&weights->layers[i].experts.spill.buffer, device,
                              spill_bytes(&model->layers[i], weights->host_experts), DG_ON_HOST, error))

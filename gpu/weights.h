@@ -46,6 +46,7 @@ struct dg_weights {
     struct dg_gpu_ffn conditioning;
     struct dg_gpu_layer *layers;
     uint32_t layer_count, host_experts;
+    uint64_t landing_bytes; /* 0 if there is none; known before the buffer exists */
 };
 
 /* The power of two that brings `bound` to between 2^14 and 2^15. */

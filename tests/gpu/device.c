@@ -27,6 +27,22 @@ START_TEST(a_device_that_is_not_there_is_named)
 }
 END_TEST
 
+START_TEST(devices_rank_by_use_kind_memory_and_tier)
+{
+    static const struct dg_gpu_info best_first[] = {
+        {.kind = DG_GPU_DISCRETE, .total_bytes = 16},
+        {.kind = DG_GPU_DISCRETE, .total_bytes = 8, .matrix = true},
+        {.kind = DG_GPU_DISCRETE, .total_bytes = 8},
+        {.kind = DG_GPU_INTEGRATED, .total_bytes = 64, .matrix = true},
+        {.kind = DG_GPU_SOFTWARE, .total_bytes = 128},
+        {.kind = DG_GPU_DISCRETE, .total_bytes = 24, .lacking = "Vulkan 1.2"}};
+    enum { COUNT = sizeof best_first / sizeof *best_first };
+    for (uint32_t i = 0; i < COUNT; i++)
+        for (uint32_t j = 0; j < COUNT; j++)
+            ck_assert_uint_eq(dg_gpu_best((struct dg_gpu_info[]){best_first[i], best_first[j]}, 2), j < i);
+}
+END_TEST
+
 /* Loads a small model and runs every kernel on it. Returns the best token of the last step's first row. */
 static int32_t exercise(struct dg_backend *backend)
 {
@@ -34,7 +50,10 @@ static int32_t exercise(struct dg_backend *backend)
     struct test_recipe recipe = test_recipe();
     const struct dg_model *model = test_random_model(&arena, &recipe);
     struct test_rig rig;
+    struct dg_gpu *gpu = (struct dg_gpu *)backend;
+    gpu->tuning.cuts = true;
     test_rig_open(&rig, backend, model, 1, 400, 64);
+    uint32_t compiled_at_load = gpu->pipelines.count;
     ck_assert_uint_le(backend->device_bytes, backend->ops->footprint(backend, model, &rig.capacity));
 
     struct test_sequence sequence = test_sequence(&rig);
@@ -48,12 +67,47 @@ static int32_t exercise(struct dg_backend *backend)
             canvas.logits = NULL;
         test_run(&rig, &canvas, 1);
     }
+    ck_assert_uint_eq(gpu->pipelines.count, compiled_at_load);
     int32_t best = canvas.rows[0].best;
     ck_assert_int_eq(canvas.candidates[0].token, best);
     test_rig_close(&rig);
     test_arena_free(&arena);
     return best;
 }
+
+START_TEST(a_batch_cut_into_submissions_gives_the_same_logits)
+{
+    enum { PROMPT = 150 };
+    struct dg_backend *backend = subject_open(subject_of(_i));
+    if (!backend)
+        return;
+    struct dg_gpu *gpu = (struct dg_gpu *)backend;
+    struct test_arena arena = {0};
+    struct test_recipe recipe = test_recipe();
+    const struct dg_model *model = test_random_model(&arena, &recipe);
+    struct test_rig rig;
+    test_rig_open(&rig, backend, model, 1, PROMPT, PROMPT);
+    gpu->tuning.compute_units = 1; /* so that global attention is several slices */
+    gpu->tuning.cuts = true;
+    struct test_sequence sequence = test_sequence(&rig);
+    const int32_t *tokens = test_tokens(&rig, PROMPT);
+    const float *cut = test_encode(&sequence, tokens, PROMPT, PROMPT);
+
+    sequence.length = 0;
+    struct dg_segment kept = test_encoding(&sequence, tokens, PROMPT, 1);
+    kept.logits = NULL;
+    test_run(&rig, &kept, 1);
+    ck_assert_uint_gt(gpu->kept[0].program.submissions, model->layer_count + 1);
+
+    gpu->tuning.cuts = false;
+    sequence.length = 0;
+    const float *whole = test_encode(&sequence, tokens, PROMPT, PROMPT);
+    double distance = test_distance(cut, whole, PROMPT, model->vocabulary).whole;
+    test_rig_close(&rig);
+    test_arena_free(&arena);
+    judge(subject_of(_i), "many submissions against one", "rel_rms", distance, 0);
+}
+END_TEST
 
 /* The host can read only mapped memory, and the tables in it go the other way. */
 static uint64_t readable_bytes;
@@ -158,6 +212,8 @@ END_TEST
 TEST_SUITE(device)
 {
     tcase_add_test(tests, a_device_that_is_not_there_is_named);
+    tcase_add_test(tests, devices_rank_by_use_kind_memory_and_tier);
+    add_for_gpus(tests, a_batch_cut_into_submissions_gives_the_same_logits, 1);
     add_for_gpus(tests, a_step_reads_back_under_a_kilobyte_a_row, 1);
     add_for_gpus(tests, validation_is_silent, 1);
     add_for_gpus(tests, a_damaged_pipeline_cache_is_replaced, 1);

@@ -29,6 +29,8 @@ static float *logits_with(struct test_arena *arena, struct dg_backend *backend, 
     uint64_t resident_bytes = backend->ops->footprint(backend, model, &rig.capacity);
     rig.capacity.host_experts = host_experts;
     test_rig_load(&rig);
+    const struct dg_pipelines *pipelines = &((struct dg_gpu *)backend)->pipelines;
+    uint32_t compiled_at_load = pipelines->count;
     uint64_t bytes = backend->ops->footprint(backend, model, &rig.capacity);
     ck_assert_uint_le(backend->device_bytes, bytes);
     ck_assert(!host_experts || (bytes < resident_bytes && backend->host_bytes > resident_bytes - bytes));
@@ -41,6 +43,7 @@ static float *logits_with(struct test_arena *arena, struct dg_backend *backend, 
         memcpy(logits + model->vocabulary,
                test_denoise(&sequence, test_tokens(&rig, model->canvas), model->canvas, 1, false),
                model->canvas * row_bytes);
+    ck_assert_uint_eq(pipelines->count, compiled_at_load);
     test_rig_close(&rig);
     return logits;
 }
