@@ -6,6 +6,8 @@
 
 #include "cpu/simd/vector.h"
 
+typedef uint32_t four_words VECTOR_OF(16);
+
 struct format {
     int values, bytes; /* of a block; 256 values have a multiple of the step for each group, 32 have none */
     int group;
@@ -59,11 +61,13 @@ INLINE void repeat(uint16_t *out, const uint8_t *half, int count)
 /* Q4_K and Q5_K pack a 6-bit multiple of the scale and of the base for each group; four go at a time. */
 INLINE void gather_sixes(struct groups groups, const uint8_t *block)
 {
-    uint32_t a = u32_at(block + 4), b = u32_at(block + 8), c = u32_at(block + 12);
-    uint64_t multiples = (a & 0x3f3f3f3f) | (uint64_t)((c & 0x0f0f0f0f) | (a >> 2 & 0x30303030)) << 32;
-    uint64_t times = (b & 0x3f3f3f3f) | (uint64_t)((c >> 4 & 0x0f0f0f0f) | (b >> 2 & 0x30303030)) << 32;
-    memcpy(groups.multiples, &multiples, sizeof multiples);
-    memcpy(groups.times, &times, sizeof times);
+    four_words head = *(const four_words *)block;
+    four_words low = (four_words){head[1], head[3], head[2], head[3]} >> (four_words){0, 0, 0, 4};
+    four_words high = (four_words){head[1], head[1], head[2], head[2]} >> 2;
+    four_words both = (low & (four_words){0x3f3f3f3f, 0x0f0f0f0f, 0x3f3f3f3f, 0x0f0f0f0f}) |
+                      (high & (four_words){0, 0x30303030, 0, 0x30303030});
+    memcpy(groups.multiples, &both, 8);
+    memcpy(groups.times, (const char *)&both + 8, 8);
     repeat(groups.scales, block, 8);
     repeat(groups.bases, block + 2, 8);
 }
@@ -80,9 +84,8 @@ INLINE void gather(struct groups groups, const uint8_t *block, enum dg_type type
         repeat(groups.bases, block + 82, 16);
         break;
     case DG_Q3_K: {
-        typedef uint32_t four VECTOR_OF(16);
         uint32_t a = u32_at(block + 96), b = u32_at(block + 100), c = u32_at(block + 104);
-        four low = {a, b, a >> 4, b >> 4}, high = {c << 4, c << 2, c, c >> 2};
+        four_words low = {a, b, a >> 4, b >> 4}, high = {c << 4, c << 2, c, c >> 2};
         *(sixteen *)groups.multiples = (sixteen)((low & 0x0f0f0f0f) | (high & 0x30303030)) - 32;
         repeat(groups.scales, block + 108, 16);
         break;
@@ -133,19 +136,19 @@ INLINE shorts codes_at(const uint8_t *block, int i, enum dg_type type)
     switch (type) {
     case DG_Q4_0:
     case DG_Q4_1:
-        return (top_nibbles(block + format_of(type).bytes - 16, i) & 0xf000) ^ half_range;
+        return (nibbles(block + format_of(type).bytes - 16, i, 0) & 0xf000) ^ half_range;
     case DG_Q5_0:
     case DG_Q5_1:
         block += format_of(type).bytes - 20;
-        return (top_nibbles(block + 4, i) >> 1 & 0x7800) | where_set(~u32_at(block), i, half_range);
+        return flip_where_set((nibbles(block + 4, i, 1) & 0x7800) | half_range, u32_at(block), i);
     case DG_Q8_0:
         return from_bytes(block + 2 + i) << 8;
     case DG_IQ4_NL:
-        return look_up(iq4, top_nibbles(block + 2, i));
+        return look_up(iq4, nibbles(block + 2, i, 0));
     case DG_MXFP4:
-        return look_up(fp4, top_nibbles(block + 1, i));
+        return look_up(fp4, nibbles(block + 1, i, 0));
     case DG_IQ4_XS:
-        return look_up(iq4, top_nibbles(block + 8 + 16 * group, i % 32));
+        return look_up(iq4, nibbles(block + 8 + 16 * group, i % 32, 0));
     case DG_Q2_K:
         return field(block + 16 + twos, group % 4 * 2, 2, 0) ^ half_range;
     case DG_Q3_K:

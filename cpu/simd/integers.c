@@ -152,9 +152,11 @@ INLINE void scale_rows(const struct workspace *space, float *units, const uint8_
     struct format format = format_of(type);
     struct groups groups = space->groups;
     size_t stride = space->stride;
-    for (size_t row = 0; row < rows; row++)
+    for (size_t row = 0; row < rows; row++) {
+#pragma GCC unroll 2
         for (size_t i = 0; i < blocks; i++, block += format.bytes)
             gather(groups_from(groups, row * stride + i * (format.values / format.group)), block, type);
+    }
     for (size_t row = 0; row < rows; row++)
         units[row] = measure_row(scaling_from(space->scaling, row * stride),
                                  groups_from(groups, row * stride), stride, type) *

@@ -91,15 +91,15 @@ INLINE shorts from_bytes(const uint8_t *bytes)
     return vmovl_u8(vld1_u8(bytes));
 }
 
-INLINE shorts top_nibbles(const uint8_t *bytes, int first)
+INLINE shorts nibbles(const uint8_t *bytes, int first, int above)
 {
-    return from_bytes(bytes + first % 16) << (first < 16 ? 12 : 8);
+    return from_bytes(bytes + first % 16) << ((first < 16 ? 12 : 8) - above);
 }
 
-INLINE shorts where_set(uint32_t bits, int first, uint16_t flip)
+INLINE shorts flip_where_set(shorts values, uint32_t bits, int first)
 {
-    shorts lanes = {1, 2, 4, 8, 16, 32, 64, 128};
-    return vtstq_u16(vdupq_n_u16((uint16_t)(bits >> (first & 16))), lanes << (first & 8)) & flip;
+    int16x8_t lifts = {15, 14, 13, 12, 11, 10, 9, 8};
+    return values ^ (vshlq_u16(vdupq_n_u16((uint16_t)(bits >> first)), lifts) & 0x8000);
 }
 
 INLINE shorts per_group(const uint32_t *entries, int first, int group)

@@ -139,28 +139,30 @@ INLINE shorts from_bytes(const uint8_t *bytes)
 
 /* In the next three, lane 0 stands for value `first` of a run, and `first` is a multiple of SHORTS. */
 
-/* Of 32 values, the low and then the high halves of 16 bytes. They come in the top four bits, above junk. */
-INLINE shorts top_nibbles(const uint8_t *bytes, int first)
+/* Of 32 values, the low and then the high halves of 16 bytes. Each has `above` bits above it; all else is
+ * junk. */
+INLINE shorts nibbles(const uint8_t *bytes, int first, int above)
 {
 #if VECTOR_BYTES == 64
     (void)first;
     whole twice = _mm512_cvtepu8_epi16(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)bytes)));
-    whole shifts = _mm512_mask_set1_epi16(_mm512_set1_epi16(12), 0xffff0000, 8);
-    return (shorts)_mm512_sllv_epi16(twice, shifts);
+    shorts shifts = (shorts){12, 12, 12, 12, 12, 12, 12, 12, 12, 12, 12, 12, 12, 12, 12, 12,
+                             8,  8,  8,  8,  8,  8,  8,  8,  8,  8,  8,  8,  8,  8,  8,  8};
+    return (shorts)_mm512_sllv_epi16(twice, (whole)(shifts - (uint16_t)above));
 #else
-    return from_bytes(bytes) << (first ? 8 : 12);
+    return from_bytes(bytes) << ((first ? 8 : 12) - above);
 #endif
 }
 
-/* Of 32 values, `flip` where the value's bit is set, and otherwise 0. */
-INLINE shorts where_set(uint32_t bits, int first, uint16_t flip)
+/* Of 32 values, flips the top bit of each whose own bit is set. */
+INLINE shorts flip_where_set(shorts values, uint32_t bits, int first)
 {
 #if VECTOR_BYTES == 64
     (void)first;
-    return (shorts)_mm512_maskz_mov_epi16(bits, _mm512_set1_epi16((short)flip));
+    return (shorts)_mm512_mask_add_epi16((whole)values, bits, (whole)values, _mm512_set1_epi16(INT16_MIN));
 #else
-    shorts lanes = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
-    return (shorts)((lanes & (uint16_t)(bits >> first)) == lanes) & flip;
+    shorts lifts = {32768, 16384, 8192, 4096, 2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1};
+    return values ^ (lifts * (uint16_t)(bits >> first) & 0x8000);
 #endif
 }
 
