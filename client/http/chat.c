@@ -11,10 +11,14 @@ static void read_reply(struct dg_history *history, const struct dg_place *messag
 {
     struct dg_place content = dg_member(message, "content"), calls = dg_member(message, "tool_calls");
     struct dg_place thought = dg_member(message, "reasoning_content");
+    struct dg_place refusal = dg_member(message, "refusal"), old_call = dg_member(message, "function_call");
+    if (old_call.json)
+        dg_reject(&old_call, "unsupported", "is not supported: give it in tool_calls");
     if (!thought.json)
         thought = dg_member(message, "reasoning");
     dg_history_think(history, &thought);
     dg_history_say(history, "assistant", &content);
+    dg_history_say(history, "assistant", &refusal);
     for (size_t i = 0; i < json_array_size(dg_allow(&calls, JSON_ARRAY)); i++) {
         struct dg_place call = dg_item(&calls, i), id = dg_member(&call, "id"), fields = dg_fields_of(&call);
         dg_history_call(history, &id, &fields);
@@ -37,7 +41,7 @@ static void read_messages(struct dg_turn *turn)
         else
             dg_history_say(&history, dg_history_role(&message), &content);
     }
-    dg_history_finish(&history);
+    dg_history_finish(&history, &messages);
 }
 
 static void read_body(struct dg_turn *turn)

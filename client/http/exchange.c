@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "client/common/json.h"
+#include "proto/encoding.h"
 
 enum { GREETING_MS = 10000 };
 
@@ -19,10 +20,13 @@ double dg_clock_ms(void)
 
 void dg_exchange_parse(struct dg_exchange *exchange, const struct dg_buffer *body)
 {
+    struct dg_encoding encoding = dg_detect_encoding(body->data, body->size);
+    size_t skipped = encoding.charset == DG_UTF8 ? dg_mark_size(encoding) : 0; /* Windows writes marks */
+    const char *text = skipped ? body->data + skipped : body->data;
     json_error_t error;
     exchange->values_left = DG_BODY_VALUES;
     exchange->body = (struct dg_place){.problem = &exchange->problem};
-    exchange->body.json = dg_json_parse(body->data, body->size, &exchange->values_left, &error);
+    exchange->body.json = dg_json_parse(text, body->size - skipped, &exchange->values_left, &error);
     if (!exchange->values_left)
         dg_reject(&exchange->body, "too_large", "has more than %d values", DG_BODY_VALUES);
     else if (!exchange->body.json)

@@ -252,8 +252,10 @@ static void collect_results(json_t *message)
     }
 }
 
-void dg_history_finish(struct dg_history *history)
+void dg_history_finish(struct dg_history *history, const struct dg_place *source)
 {
+    if (!json_array_size(history->messages))
+        dg_reject(source, "bad_request", "must have a message");
     for (size_t i = 0; i < json_array_size(history->messages); i++) {
         json_t *message = json_array_get(history->messages, i);
         join_pieces(message, "content");

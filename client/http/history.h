@@ -29,7 +29,7 @@ void dg_history_call(struct dg_history *history, const struct dg_place *id, cons
 void dg_history_result(struct dg_history *history, const struct dg_place *id, const struct dg_place *content,
                        bool failed);
 
-/* Sets the turn's `messages`, and releases the history. */
-void dg_history_finish(struct dg_history *history);
+/* Sets the turn's `messages`, and releases the history. `source` is rejected if there are none. */
+void dg_history_finish(struct dg_history *history, const struct dg_place *source);
 
 #endif

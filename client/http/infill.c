@@ -54,8 +54,8 @@ static void read_body(struct dg_turn *turn)
                            json_pack("{so sO* so* ss}", "before", dg_json_joined(before, ""), "after", suffix,
                                      "instruction", instruction_of(turn), "priority", "interactive"));
     json_decref(before);
-    dg_optional(body, "n_indent", JSON_INTEGER);
-    dg_optional(body, "t_max_predict_ms", JSON_INTEGER);
+    dg_optional_integer(body, "n_indent");
+    dg_optional_integer(body, "t_max_predict_ms");
     if (json_array_size(dg_allow(&fields, JSON_ARRAY)) > MOST_FIELDS)
         dg_reject(&fields, "bad_request", "has more than %d names", MOST_FIELDS);
     dg_read_sampler(turn);

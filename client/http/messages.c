@@ -91,7 +91,7 @@ static void read_messages(struct dg_turn *turn)
         struct dg_place message = dg_item(&messages, i);
         read_message(&history, &message);
     }
-    dg_history_finish(&history);
+    dg_history_finish(&history, &messages);
 }
 
 /* A last message of the model's is to be continued. The chat format would close its turn, so the prompt is

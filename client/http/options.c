@@ -21,7 +21,7 @@ static void read_left_to_right(struct dg_turn *turn)
         dgemma_get(dgemma_get(dgemma_hello(turn->exchange->daemon), "limits"), "canvas");
     if (!canvas || dgemma_uint(canvas))
         return;
-    json_t *top_k = dg_optional(body, "top_k", JSON_INTEGER);
+    json_t *top_k = dg_optional_integer(body, "top_k");
     json_object_set(turn->options, "temperature", dg_member(body, "temperature").json);
     json_object_set(turn->options, "top_p", dg_member(body, "top_p").json);
     /* To other servers, -1 also keeps all. */
@@ -39,28 +39,39 @@ void dg_read_sampler(struct dg_turn *turn)
         json_object_set_new(turn->options, "ignore_end", json_true());
 
     /* Elsewhere `priority` is a number, with a scale of its own. */
-    json_t *priority = dg_member(body, "priority").json, *seed = dg_optional(body, "seed", JSON_INTEGER);
+    json_t *priority = dg_member(body, "priority").json, *seed = dg_optional_integer(body, "seed");
     if (json_is_string(priority))
         json_object_set(turn->options, "priority", priority);
     if (seed && json_integer_value(seed) != -1)
         json_object_set_new(turn->options, "seed", json_integer(json_integer_value(seed) & INT64_MAX));
 
+    const json_t *count = dg_optional_integer(body, "n");
     struct dg_place choices = dg_member(body, "n");
-    if (dg_allow(&choices, JSON_INTEGER) && json_integer_value(choices.json) != 1)
+    if (count && json_integer_value(count) != 1)
         dg_reject(&choices, "unsupported", "must be 1; requests that are sent together share their prompt");
     dg_read_unsupported(turn, "logprobs", "the daemon does not report a reply's probabilities");
 }
 
+/* The daemon generates at least a token, so it is asked for the cheapest one. */
+static void only_fill_cache(struct dg_turn *turn, const char *name)
+{
+    struct dg_place limit = dg_member(&turn->exchange->body, name);
+    const json_t *choice = json_object_get(turn->options, "tool_choice");
+    if (json_object_get(turn->options, "schema") || json_is_object(choice) || dg_spells(choice, "required"))
+        dg_reject(&limit, "bad_request", "is 0, which leaves no room for a schema's text or a forced call");
+    json_object_update_new(turn->options, json_pack("{si si si ss}", "max_tokens", 1, "steps", 1, "min_steps",
+                                                    0, "priority", "background"));
+    turn->cache_only = true;
+    dg_turn_cut(turn, DG_FINISH_LENGTH);
+}
+
 void dg_read_limit(struct dg_turn *turn, const char *name)
 {
-    json_t *limit = dg_optional(&turn->exchange->body, name, JSON_INTEGER);
-    if (json_integer_value(limit) > 0) {
+    json_t *limit = dg_optional_integer(&turn->exchange->body, name);
+    if (json_integer_value(limit) > 0)
         json_object_set(turn->options, "max_tokens", limit);
-    } else if (limit && !json_integer_value(limit)) {
-        json_object_update_new(turn->options, json_pack("{si si si ss}", "max_tokens", 1, "steps", 1,
-                                                        "min_steps", 0, "priority", "background"));
-        dg_turn_cut(turn, DG_FINISH_LENGTH);
-    }
+    else if (limit && !json_integer_value(limit))
+        only_fill_cache(turn, name);
 }
 
 void dg_read_stop(struct dg_turn *turn, const char *name)

@@ -7,7 +7,8 @@
 /* The seed and the options of either sampler. Rejects several choices and log-probabilities. */
 void dg_read_sampler(struct dg_turn *turn);
 
-/* The body's field `name`, if it is there. A negative limit is none, and 0 only fills the cache. */
+/* The body's field `name`, after the format and the choice of tool. A negative limit is none, and 0 only
+ * fills the cache. */
 void dg_read_limit(struct dg_turn *turn, const char *name);
 
 /* A string, or a list of them. The daemon checks their number and lengths. */

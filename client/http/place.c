@@ -61,6 +61,17 @@ json_t *dg_required(const struct dg_place *object, const char *key, json_type ty
     return dg_demand(&member, type);
 }
 
+json_t *dg_optional_integer(const struct dg_place *object, const char *key)
+{
+    struct dg_place member = dg_member(object, key);
+    double real = json_real_value(member.json);
+    if (json_is_real(member.json) && real > -0x1p63 && real < 0x1p63 && real == (double)(json_int_t)real)
+        json_object_set_new(object->json, key, json_integer((json_int_t)real));
+    else if (json_is_real(member.json))
+        dg_reject(&member, "bad_request", "must be a whole number below 2^63");
+    return dg_optional(object, key, JSON_INTEGER);
+}
+
 static void write_path(char *path, size_t size, const struct dg_place *place)
 {
     if (!place->parent)

@@ -29,6 +29,9 @@ json_t *dg_demand(const struct dg_place *place, json_type type);
 json_t *dg_optional(const struct dg_place *object, const char *key, json_type type);
 json_t *dg_required(const struct dg_place *object, const char *key, json_type type);
 
+/* A member that is an integer. Some languages write 5 as 5.0, which becomes 5 in `object` too. */
+json_t *dg_optional_integer(const struct dg_place *object, const char *key);
+
 /* Sets the problem. The text follows the path. */
 __attribute__((format(printf, 3, 4))) void dg_reject(const struct dg_place *place, const char *code,
                                                      const char *format, ...);

@@ -11,7 +11,9 @@ static void read_item(struct dg_history *history, const struct dg_place *item)
     struct dg_place id = dg_member(item, "call_id"), output = dg_member(item, "output");
     struct dg_place tools = dg_member(item, "tools");
     const json_t *type = dg_optional(item, "type", JSON_STRING);
-    if (!type || dg_spells(type, "message"))
+    if (!type && dg_member(item, "id").json && !dg_member(item, "role").json)
+        dg_reject(item, "unsupported", "refers to a stored item, and nothing is stored");
+    else if (!type || dg_spells(type, "message"))
         dg_history_say(history, dg_history_role(item), &content);
     else if (dg_spells(type, "reasoning"))
         dg_history_think(history, json_array_size(content.json) ? &content : &summary);
@@ -33,13 +35,13 @@ static void read_input(struct dg_turn *turn)
     struct dg_history history;
     dg_history_init(&history, turn);
     dg_history_say(&history, "system", &instructions);
-    if (!json_is_array(input.json))
+    if (input.json && !json_is_array(input.json))
         dg_history_say(&history, "user", &input);
     for (size_t i = 0; i < json_array_size(input.json); i++) {
         struct dg_place item = dg_item(&input, i);
         read_item(&history, &item);
     }
-    dg_history_finish(&history);
+    dg_history_finish(&history, &input);
 }
 
 static void read_body(struct dg_turn *turn)

@@ -175,7 +175,9 @@ static void check_route(struct request *request, const char *path, const char *m
     const char *encoding = dg_header(request->connection, "Content-Encoding");
     bool posts = !strcmp(method, "POST"), gets = !strcmp(method, "GET") || !strcmp(method, "HEAD");
     if (!route)
-        dg_problem_set(problem, "not_found", "nothing is served at %.200s", path);
+        dg_problem_set(
+            problem, "not_found",
+            "nothing is served at %.200s; the paths are like /v1/chat/completions and /v1/messages", path);
     else if (request->preflight)
         return;
     else if (route->dialect ? !posts : !gets)

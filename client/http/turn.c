@@ -148,7 +148,7 @@ static void take_result(struct dg_turn *turn, json_t *result)
     turn->result = json_incref(result);
     turn->usage.prompt = json_integer_value(json_object_get(usage, "prompt_tokens"));
     turn->usage.cached = json_integer_value(json_object_get(usage, "cached_tokens"));
-    turn->usage.output = json_integer_value(json_object_get(usage, "output_tokens"));
+    turn->usage.output = turn->cache_only ? 0 : json_integer_value(json_object_get(usage, "output_tokens"));
     if (!turn->cut)
         turn->finish = dg_spells(finish, "stop")    ? DG_FINISH_STOP
                        : dg_spells(finish, "calls") ? DG_FINISH_CALLS
@@ -261,7 +261,7 @@ json_t *dg_turn_text(const struct dg_turn *turn, enum dg_part_kind kind)
 json_t *dg_turn_warn(const struct dg_turn *turn, json_t *object)
 {
     json_t *warnings = json_object_get(turn->result, "warnings");
-    if (json_array_size(warnings))
+    if (json_array_size(warnings) && !turn->cache_only)
         json_object_set(object, "warnings", warnings);
     return object;
 }

@@ -53,6 +53,7 @@ struct dg_turn {
     json_t *tools; /* by the name that the model sees: {name, namespace, custom} as the client knows it */
     bool stream;
     bool one_call;
+    bool cache_only; /* the client hears nothing of the reply: no tokens, and no warnings */
 
     /* The reply so far. */
     char id[25];

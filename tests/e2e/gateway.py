@@ -6,13 +6,18 @@ import re
 import subprocess
 import tempfile
 
-from harness import BUILD, wait_until
+from harness import BUILD, Daemon, wait_until
 from protocol import TIMEOUT
 
 KEY = "sesame"
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"name": "get_weather", "description": "The weather in a city", "parameters": CITY}
+
+
+def fast_daemon(*arguments, **options):
+    """The gateway cannot tell back ends apart, so it gets the one that costs the least."""
+    return Daemon("--threads", 1, *arguments, device="cpu", **options)
 
 
 def events_of(response):

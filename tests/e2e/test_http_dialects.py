@@ -8,7 +8,7 @@ import time
 import pytest
 
 from agent_requests import BODIES
-from gateway import CHAT, MESSAGES, RESPONSES, WEATHER, Gateway, answer_of, events_of
+from gateway import CHAT, MESSAGES, RESPONSES, WEATHER, Gateway, answer_of, events_of, fast_daemon
 from harness import TINY_GEMMA4
 from protocol import user
 
@@ -25,8 +25,8 @@ def gateway(scripted):
 
 
 @pytest.fixture(scope="module")
-def real(daemon):
-    with Gateway(daemon) as shared:
+def real():
+    with fast_daemon() as daemon, Gateway(daemon) as shared:
         yield shared
 
 
@@ -58,6 +58,7 @@ def exchange(gateway, scripted):
     [
         (CHAT, {"temperature": 0, "top_p": 1, "seed": -1, "stop": "", "priority": 3, "max_tokens": -1}, {}),
         (CHAT, {"max_tokens": 1, "max_completion_tokens": 9, "steps": 4}, {"max_tokens": 9, "steps": 4}),
+        (CHAT, {"max_tokens": 50.0, "seed": 1e3, "n": 1.0}, {"max_tokens": 50, "seed": 1000}),
         (CHAT, {"reasoning_effort": "none", "stop": ["a"]}, {"think": False, "stop": ["a"]}),
         (CHAT, {"chat_template_kwargs": {"enable_thinking": True}}, {"think": True}),
         (CHAT, {"response_format": {"type": "json_object"}}, {"schema": {"type": "object"}}),
@@ -129,6 +130,25 @@ def test_a_history_keeps_its_order_and_results_find_their_calls(exchange):
         *user("note"),
         round_of((3, "three"), (4, None)),
     ]
+
+
+def test_rare_but_legal_histories(exchange):
+    options, _ = exchange(RESPONSES, {"instructions": "rules"})
+    assert options["messages"] == [{"role": "system", "content": "rules"}]
+    refusal = {"role": "assistant", "content": None, "refusal": "no"}
+    call = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "null"}}]}
+    options, _ = exchange(CHAT, b"\xef\xbb\xbf" + json.dumps({"messages": [refusal, call]}).encode())
+    assert (options["messages"][0]["content"], options["messages"][1]["tool_calls"]) == (
+        "no",
+        [{"name": "f"}],
+    )
+
+
+def test_a_limit_of_0_fills_the_cache_and_tells_of_no_reply(real):
+    body = {"messages": user("warm " * 40), "max_tokens": 0}
+    first, second = (real.post(CHAT, **body) for _ in range(2))
+    assert (first["choices"][0]["message"]["content"], first["usage"]["completion_tokens"]) == ("", 0)
+    assert "warnings" not in first and second["usage"]["prompt_tokens_details"]["cached_tokens"] >= 32
 
 
 def test_free_form_and_namespaced_tools_come_back_as_declared(exchange):
@@ -272,6 +292,14 @@ def test_stopping_tells_a_stream_why_it_ends(gateway, scripted):
         (CHAT, {"messages": [{"role": "tool", "tool_call_id": "x"}]}, "messages[0].tool_call_id"),
         (CHAT, {"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
         (CHAT, {"n": 2}, "n"),
+        (CHAT, {"max_tokens": 0.5}, "max_tokens"),
+        (CHAT, {"seed": 2**63}, "seed"),
+        (CHAT, {"max_tokens": 0, "response_format": {"type": "json_object"}}, "max_tokens"),
+        (MESSAGES, {"max_tokens": 0, "tools": [WEATHER], "tool_choice": {"type": "any"}}, "max_tokens"),
+        (CHAT, {"messages": [{"role": "assistant", "function_call": {}}]}, "messages[0].function_call"),
+        (RESPONSES, {"input": []}, "input"),
+        (RESPONSES, {"input": None}, "input"),
+        (RESPONSES, {"input": [{"id": "msg_1"}]}, "input[0]"),
         (CHAT, {"logprobs": True}, "logprobs"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from gateway import CHAT, MESSAGES, RESPONSES, Endpoint, Gateway, answer_of, events_of
-from harness import DEMO_MODEL, SOURCE, Daemon, wait_until
+from gateway import CHAT, MESSAGES, RESPONSES, Endpoint, Gateway, answer_of, events_of, fast_daemon
+from harness import DEMO_MODEL, SOURCE, wait_until
 from protocol import user
 
 HAPROXY = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
@@ -22,7 +22,9 @@ ENDLESS = {"ignore_end": True, "max_tokens": 30000, "min_steps": 8, "stream": Tr
 class Farm(Endpoint, contextlib.ExitStack):
     def __init__(self, folder):
         contextlib.ExitStack.__init__(self)
-        self.daemons = [self.enter_context(Daemon("--context", "4K", model=DEMO_MODEL)) for _ in range(2)]
+        self.daemons = [
+            self.enter_context(fast_daemon("--context", "32K", model=DEMO_MODEL)) for _ in range(2)
+        ]
         self.gateways = [self.enter_context(Gateway(daemon)) for daemon in self.daemons]
         self.clients = [daemon.connect() for daemon in self.daemons]
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))

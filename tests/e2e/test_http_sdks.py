@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent_requests import BODIES
-from gateway import CHAT, CITY, KEY, MESSAGES, RESPONSES, WEATHER, Gateway
+from gateway import CHAT, CITY, KEY, MESSAGES, RESPONSES, WEATHER, Gateway, fast_daemon
 from harness import DEMO_MODEL
 from protocol import user
 
@@ -26,8 +26,8 @@ class Person(pydantic.BaseModel):
 
 
 @pytest.fixture(scope="module")
-def gateway(demo_daemon):
-    with Gateway(demo_daemon) as shared:
+def gateway():
+    with fast_daemon(model=DEMO_MODEL) as daemon, Gateway(daemon) as shared:
         yield shared
 
 
@@ -170,16 +170,13 @@ def test_both_list_the_model_and_know_the_errors(gpt, claude):
         claude.with_options(api_key="wrong").models.list()
 
 
-def test_an_agents_request_is_one_prompt_on_all_three_routes(start_daemon):
+def test_an_agents_request_is_one_prompt_on_all_three_routes(gateway):
     """So only the first has to encode it. The toy has never seen such a prompt, and is only asked to end."""
     usages = {}
-    with Gateway(start_daemon(model=DEMO_MODEL, device="cpu")) as gateway:
-        for route, body in BODIES.items():
-            status, events = gateway.ask(
-                route, body | {"model": "any", "stream": True, "seed": 1, "steps": 2}
-            )
-            assert status == 200, events
-            usages[route] = events[-2 if route == MESSAGES else -1]
+    for route, body in BODIES.items():
+        status, events = gateway.ask(route, body | {"model": "any", "stream": True, "seed": 1, "steps": 2})
+        assert status == 200, events
+        usages[route] = events[-2 if route == MESSAGES else -1]
     chat, responses = usages[CHAT]["usage"], usages[RESPONSES]["response"]["usage"]
     messages, tokens = usages[MESSAGES]["usage"], chat["prompt_tokens"]
     assert tokens >= 10000 and chat["completion_tokens"] > 0

@@ -1,7 +1,11 @@
 """The gateway as a server: who may ask, its limits, cancelling, and what it reports."""
 
 import concurrent.futures
+import contextlib
+import json
+import os
 import re
+import shutil
 import socket
 import subprocess
 
@@ -73,6 +77,19 @@ def test_a_key_file_counts_over_the_variable_and_loopback_needs_neither(daemon, 
         assert gateway.ask("/v1/models", Authorization=None)[0] == 200 and "without a key" in gateway.log
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_manuals_first_example_works_when_pasted(demo_daemon):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    script = re.search(r"```sh\n(.*?)```", (SOURCE / "docs/http.md").read_text(), re.DOTALL)[1]
+    assert script.count("dgemma http &") == script.count("127.0.0.1:8080") == 1
+    script = script.replace("127.0.0.1:8080", address).replace("http &", f"http --listen {address} &")
+    script = script.replace('{"messages"', '{"seed": 1, "messages"') + "kill $!; wait"
+    environment = demo_daemon.environment | {"PATH": f"{BUILD}:{os.environ['PATH']}", "no_proxy": "*"}
+    answer = subprocess.check_output(["sh", "-c", script], env=environment, timeout=TIMEOUT)
+    assert json.loads(answer)["choices"][0]["message"]["content"] == "7 8 9 10 11 12"
+
+
 def test_a_bad_start_names_its_cause(gateway, daemon, tmp_path):
     for arguments, status, words in [
         (["--listen", "0.0.0.0:0"], 2, "needs a key"),
@@ -130,6 +147,19 @@ def test_a_crowd_gets_its_own_answers_past_a_stalled_client(gateway):
         stalled.sendall(b"POST /infill HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
         with concurrent.futures.ThreadPoolExecutor(32) as pool:
             assert list(pool.map(ask, range(64))) == [str(number) for number in range(64)]
+
+
+def test_a_client_that_stops_reading_holds_up_neither_others_nor_the_exit(scripted):
+    with contextlib.ExitStack() as after_exit, Gateway(scripted) as gateway:
+        stalled = after_exit.enter_context(contextlib.closing(gateway.send(CHAT, BRIEF | {"stream": True})))
+        scripted.expect()
+        scripted.event("text", text="a" * (12 << 20))  # more than the sockets between them hold
+        assert after_exit.enter_context(stalled.getresponse()).readline().startswith(b"data: ")
+        after_exit.enter_context(scripted.peer)
+        scripted.peer = None
+        other = gateway.send(CHAT, BRIEF)
+        scripted.answer("b")
+        assert answer_of(other)[1]["choices"][0]["message"]["content"] == "b"
 
 
 def test_metrics_count_and_are_documented(gateway):
