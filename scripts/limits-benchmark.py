@@ -157,11 +157,8 @@ def measure(options: argparse.Namespace, case: Case) -> str:
         pid = daemon.call("status", {})["pid"]
         seconds, mib = processor_seconds(pid), peak_mib(pid)
         error = error_of(daemon, case.method, case.options(case.past))
-        code = error["code"] if error else "none"
-        return (
-            row
-            + f" {case.past:,} | `{code}` | {1000 * (processor_seconds(pid) - seconds):.1f} | {peak_mib(pid) - mib:.0f} |"
-        )
+        spent, grown = 1000 * (processor_seconds(pid) - seconds), peak_mib(pid) - mib
+    return row + f" {case.past:,} | `{error and error['code']}` | {spent:.1f} | {grown:.0f} |"
 
 
 def main() -> bool:

@@ -73,9 +73,9 @@ def test_a_guest_who_never_reads_loses_only_its_own_connections(start_daemon):
             entry["backlog_bytes"] for entry in watcher.call("status")["client_list"] if entry["uid"] == 65534
         ]
 
-    for done, client in enumerate(hoarders, 1):
-        client.socket.sendall(request)
-        wait_until(lambda left=len(hoarders) - done: backlogs().count(0) == left, "the answer")
+    while hoarders:
+        hoarders.pop().socket.sendall(request)
+        wait_until(lambda: backlogs().count(0) == len(hoarders), "the answer")
     assert 128 * MIB < sum(backlogs()) <= 256 * MIB
     assert 65533 in [entry["uid"] for entry in watcher.call("status")["client_list"]]
     assert is_served(connect_as(daemon, 65533))

@@ -28,6 +28,11 @@ WRAP(void *, malloc, size_t size)
     ALLOCATE(NULL, malloc, size);
 }
 
+void *fault_allocate(size_t size)
+{
+    return __real_malloc(size);
+}
+
 WRAP(void *, calloc, size_t count, size_t size)
 {
     ALLOCATE(NULL, calloc, count, size);

@@ -4,6 +4,7 @@
 #define DG_TESTS_FAULTS_SWITCHBOARD_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 enum fault_family {
     FAULT_HEAP = 1,  /* our own allocations, mappings and threads, and msgpack-c's allocations */
@@ -16,6 +17,9 @@ enum fault_family {
 
 /* Counts a call, and says whether it is to fail. It may kill the process instead. */
 bool fault_strikes(enum fault_family family, const char *function);
+
+/* Memory for the wrappers themselves, which is not counted. */
+void *fault_allocate(size_t size);
 
 /* Declares what the linker's --wrap connects, and opens the wrapper's definition. */
 #define WRAP(type, function, ...)        \

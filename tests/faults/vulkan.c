@@ -1,17 +1,15 @@
 /* A driver that fails as nastily as the specification allows, and aborts at a misuse that follows from it. */
-#include <stdatomic.h>
+#include "tests/faults/vulkan.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <vulkan/vulkan.h>
 
-#include "tests/faults/switchboard.h"
+static bool lost;        /* until the device is destroyed */
+static bool wait_failed; /* so that work may still be running */
+atomic_int driver_objects;
 
-static bool lost;          /* until the device is destroyed */
-static bool wait_failed;   /* so that work may still be running */
-static atomic_int objects; /* of the device */
-
-static void require(bool condition, const char *complaint)
+void driver_require(bool condition, const char *complaint)
 {
     if (condition)
         return;
@@ -36,17 +34,14 @@ static VkResult made(VkResult result, void *handle, size_t size)
          Type handle[])                                                                          \
     {                                                                                            \
         VkResult result = made(CALL(create, device, info, host, handle), handle, sizeof(Type));  \
-        objects += result == VK_SUCCESS;                                                         \
+        driver_objects += result == VK_SUCCESS;                                                  \
         return result;                                                                           \
     }                                                                                            \
-    DESTRUCTOR(Type, destroy)
-
-#define DESTRUCTOR(Type, destroy)                                                        \
-    WRAP(void, destroy, VkDevice device, Type handle, const VkAllocationCallbacks *host) \
-    {                                                                                    \
-        require(!wait_failed, #destroy " while work may be running");                    \
-        objects -= handle != VK_NULL_HANDLE;                                             \
-        __real_##destroy(device, handle, host);                                          \
+    WRAP(void, destroy, VkDevice device, Type handle, const VkAllocationCallbacks *host)         \
+    {                                                                                            \
+        driver_require(!wait_failed, #destroy " while work may be running");                     \
+        driver_objects -= handle != VK_NULL_HANDLE;                                              \
+        __real_##destroy(device, handle, host);                                                  \
     }
 
 OBJECT(VkDeviceMemory, VkMemoryAllocateInfo, vkAllocateMemory, vkFreeMemory)
@@ -55,19 +50,8 @@ OBJECT(VkCommandPool, VkCommandPoolCreateInfo, vkCreateCommandPool, vkDestroyCom
 OBJECT(VkFence, VkFenceCreateInfo, vkCreateFence, vkDestroyFence)
 OBJECT(VkPipelineCache, VkPipelineCacheCreateInfo, vkCreatePipelineCache, vkDestroyPipelineCache)
 OBJECT(VkPipelineLayout, VkPipelineLayoutCreateInfo, vkCreatePipelineLayout, vkDestroyPipelineLayout)
-OBJECT(VkShaderModule, VkShaderModuleCreateInfo, vkCreateShaderModule, vkDestroyShaderModule)
-DESTRUCTOR(VkPipeline, vkDestroyPipeline)
 
-/* This one, and the next, must null what they fail to make. */
-WRAP(VkResult, vkCreateComputePipelines, VkDevice device, VkPipelineCache cache, uint32_t count,
-     const VkComputePipelineCreateInfo *info, const VkAllocationCallbacks *host, VkPipeline *pipeline)
-{
-    *pipeline = VK_NULL_HANDLE;
-    VkResult result = CALL(vkCreateComputePipelines, device, cache, count, info, host, pipeline);
-    objects += result == VK_SUCCESS;
-    return result;
-}
-
+/* This one must null what it fails to make. */
 WRAP(VkResult, vkAllocateCommandBuffers, VkDevice device, const VkCommandBufferAllocateInfo *info,
      VkCommandBuffer *buffer)
 {
@@ -100,7 +84,7 @@ WRAP(VkResult, vkCreateDevice, VkPhysicalDevice physical, const VkDeviceCreateIn
 
 WRAP(void, vkDestroyDevice, VkDevice device, const VkAllocationCallbacks *host)
 {
-    require(objects == 0, "objects outlive their device");
+    driver_require(driver_objects == 0, "objects outlive their device");
     lost = false;
     __real_vkDestroyDevice(device, host);
 }
@@ -124,7 +108,7 @@ WRAP(VkResult, vkGetPipelineCacheData, VkDevice device, VkPipelineCache cache, s
 
 WRAP(VkResult, vkBeginCommandBuffer, VkCommandBuffer buffer, const VkCommandBufferBeginInfo *info)
 {
-    require(!wait_failed, "recording while work may be running");
+    driver_require(!wait_failed, "recording while work may be running");
     return CALL(vkBeginCommandBuffer, buffer, info);
 }
 
@@ -136,7 +120,7 @@ WRAP(VkResult, vkEndCommandBuffer, VkCommandBuffer buffer)
 
 WRAP(VkResult, vkResetFences, VkDevice device, uint32_t count, const VkFence *fences)
 {
-    require(!wait_failed, "resetting a fence while work may be running");
+    driver_require(!wait_failed, "resetting a fence while work may be running");
     return CALL(vkResetFences, device, count, fences);
 }
 
