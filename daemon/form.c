@@ -84,9 +84,10 @@ static int check_company(const struct dg_form *form, struct dg_request *request,
     return 0;
 }
 
-static struct dg_guide *guide_by_grammar(const struct dg_form *form, const struct dg_assets *assets,
+static struct dg_guide *guide_by_grammar(const struct dg_form *form, struct dg_request *request,
                                          struct dg_generation_params *params, struct dg_error *error)
 {
+    const struct dg_assets *assets = request->assets;
     struct dg_arena arena = {0};
     struct dg_schema_budget budget = {0};
     struct dg_grammar grammar = {
@@ -105,6 +106,7 @@ static struct dg_guide *guide_by_grammar(const struct dg_form *form, const struc
         dg_arena_free(&arena);
         return NULL;
     }
+    request->schema_bytes = budget.bytes;
     grammar.answer = form->must_call ? NULL : answer;
     return dg_repair_create(&grammar, &arena, assets->model->canvas, error);
 }
@@ -119,6 +121,6 @@ int dg_form_make_guide(const struct dg_form *form, struct dg_request *request,
         return -1;
     params->guide =
         form->pieces ? dg_template_create(request->assets->tokenizer, form->pieces, params->reply.raw, &error)
-                     : guide_by_grammar(form, request->assets, params, &error);
+                     : guide_by_grammar(form, request, params, &error);
     return params->guide ? 0 : dg_refuse_for(&request->fault, &error);
 }

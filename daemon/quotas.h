@@ -6,8 +6,7 @@
 enum {
     DG_MAX_CONNECTIONS = 2048,
 
-    /* Requests that wait or run, by count and by the memory that their frames take. Past these the answer is
-     * `busy`.
+    /* Requests that wait or run, by count and by the memory that they take. Past these the answer is `busy`.
      */
     DG_MAX_CLIENT_REQUESTS = 256,
     DG_MAX_REQUESTS = 1024,

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/load.h"
 #include "daemon/log.h"
 #include "daemon/quotas.h"
 #include "proto/pack.h"
@@ -65,41 +66,16 @@ static void discard_preparation(struct dg_request *request)
     request->assets = NULL;
 }
 
-/* A small number is one byte on the wire, and a whole object once unpacked. */
-static size_t unpacked_bytes(const msgpack_object *value)
-{
-    size_t bytes = sizeof *value;
-    for (uint32_t i = 0; value->type == MSGPACK_OBJECT_ARRAY && i < value->via.array.size; i++)
-        bytes += unpacked_bytes(&value->via.array.ptr[i]);
-    for (uint32_t i = 0; value->type == MSGPACK_OBJECT_MAP && i < value->via.map.size; i++)
-        bytes += unpacked_bytes(&value->via.map.ptr[i].key) + unpacked_bytes(&value->via.map.ptr[i].val);
-    return bytes;
-}
-
-static void add_load(struct dg_load *load, const struct dg_request *request)
-{
-    load->requests++;
-    load->bytes += request->bytes;
-}
-
-static void remove_load(struct dg_load *load, const struct dg_request *request)
-{
-    load->requests--;
-    load->bytes -= request->bytes;
-}
-
 static void finish(struct dg_request *request)
 {
     struct dg_server *server = request->server;
+    dg_load_remove(request);
     if (request->connection) {
         answer(request);
-        remove_load(&request->connection->load, request);
         dg_list_remove(&request->link);
     }
     if (request->job || request->fault.code)
         *(request->fault.code ? &server->requests_failed : &server->requests_answered) += 1;
-    remove_load(&server->load, request);
-    remove_load(&request->account->load, request);
     dg_account_settle(request->account);
     discard_preparation(request);
     dg_frame_free(&request->frame);
@@ -131,13 +107,12 @@ static void submit(struct dg_request *request)
 static void act_on_preparation(struct dg_request *request)
 {
     bool for_engine = !request->fault.code && request->connection && (request->job || request->command);
-    if (for_engine && !request->server->stopping) {
-        submit(request);
-        return;
-    }
-    if (for_engine)
+    if (for_engine && request->server->stopping)
         (void)dg_refuse_for_shutdown(&request->fault);
-    finish(request);
+    if (!for_engine || request->fault.code || (request->job && dg_load_add_job(request)))
+        finish(request);
+    else
+        submit(request);
 }
 
 static void prepare_on_pool(uv_work_t *work)
@@ -231,17 +206,6 @@ static int read_options(struct dg_request *request, const msgpack_object *parame
     return dg_options_parse(request->options, map, method->name, method->options, &request->fault);
 }
 
-static int check_load(const struct dg_load *load, uint32_t most_requests, size_t most_bytes,
-                      const char *whose, struct dg_fault *fault)
-{
-    if (load->requests > most_requests)
-        return dg_refuse(fault, DG_CODE_BUSY, "%s already has %u requests under way", whose, most_requests);
-    if (load->bytes > most_bytes)
-        return dg_refuse(fault, DG_CODE_BUSY, "%s already has %zu MiB of requests under way", whose,
-                         most_bytes >> 20);
-    return 0;
-}
-
 static int check_admission(struct dg_request *request)
 {
     struct dg_fault *fault = &request->fault;
@@ -256,12 +220,7 @@ static int check_admission(struct dg_request *request)
                          request->method->name);
     if (request->method->venue == DG_ON_LOOP) /* a busy daemon still answers `status` and `cancel` */
         return 0;
-    if (check_load(&request->connection->load, DG_MAX_CLIENT_REQUESTS, DG_MAX_CLIENT_REQUEST_BYTES,
-                   "this connection", fault) ||
-        (!request->account->is_owner && check_load(&request->account->load, DG_MAX_GUEST_REQUESTS,
-                                                   DG_MAX_GUEST_REQUEST_BYTES, "this user", fault)))
-        return -1;
-    return check_load(&request->server->load, DG_MAX_REQUESTS, DG_MAX_REQUEST_BYTES, "the daemon", fault);
+    return dg_load_check(request);
 }
 
 static struct dg_request *create(struct dg_connection *connection, uint64_t id, struct dg_fault *fault)
@@ -290,13 +249,10 @@ void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_f
     request->connection = connection;
     request->id = id;
     request->started_ms = dg_now_ms();
-    request->bytes = frame->size + unpacked_bytes(&frame->root);
     request->frame = *frame;
     *frame = (struct dg_frame){0};
     dg_list_append(&connection->requests, &request->link);
-    add_load(&connection->load, request);
-    add_load(&request->account->load, request);
-    add_load(&request->server->load, request);
+    dg_load_add(request);
 
     const msgpack_object *message = &request->frame.root;
     if (find_method(request, dg_array_at(message, 2)) || read_options(request, dg_array_at(message, 3)) ||

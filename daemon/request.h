@@ -14,7 +14,7 @@ struct dg_request {
     uint64_t id;
     const struct dg_method *method;
     struct dg_frame frame;
-    size_t bytes; /* what the frame takes in memory */
+    size_t bytes; /* what it takes in memory: its frame, and once prepared its prompt and schemas */
     bool stream, cancelled;
     bool awaits_pool, on_pool, in_engine;
     bool too_slow;
@@ -31,6 +31,7 @@ struct dg_request {
     struct dg_job *job;
     struct dg_command *command;
     struct dg_fault fault;
+    size_t schema_bytes; /* with a job: what compiling took */
 };
 
 enum dg_venue {

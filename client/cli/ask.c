@@ -57,7 +57,7 @@ static int gather_prompt(struct dg_buffer *prompt, const struct dg_invocation *i
         return DG_EXIT_USAGE;
     if (dg_input_is_piped() && dg_input_add_text(prompt, NULL) < 0)
         return DG_EXIT_FAILED;
-    if (prompt->size == 0) {
+    if (prompt->size == 0 && !prompt->failed) {
         dg_say("there is no prompt: give one as arguments or on standard input, or see 'dgemma --help'");
         return DG_EXIT_USAGE;
     }

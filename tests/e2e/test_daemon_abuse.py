@@ -121,6 +121,24 @@ def test_a_guests_connections_share_their_part_of_the_seats(start_daemon):
     assert other.call("status")["totals"]["preemptions"] == 0
 
 
+def test_compiled_schemas_count_against_the_queue(start_daemon):
+    """Each of these takes far more once compiled than its frame does."""
+    client = start_daemon().connect()
+    client.send("generate", prompt="a", ignore_end=True, width=1)
+    client.send("unload")  # holds back what follows
+    choices = [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(10)]
+    for _ in range(80):
+        client.send("generate", prompt="a", schema={"type": "object", "allOf": choices})
+    wait_until(
+        lambda: (
+            client.call("status")["requests"] + len([e for e, _ in client.responses.values() if e]) == 81
+        ),
+        "all to be prepared",
+    )
+    errors = [error for error, _ in client.responses.values() if error]
+    assert errors and all(error["code"] == "busy" and "64 MiB" in error["message"] for error in errors)
+
+
 def test_two_thousand_connections(start_daemon):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < 4096:

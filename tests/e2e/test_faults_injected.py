@@ -110,6 +110,20 @@ def test_each_allocation_of_the_start(saboteur):
     print(f" {victim} faults")
 
 
+def test_each_allocation_of_the_command(saboteur, demo_daemon):
+    def ask():
+        command = [BUILD / "dgemma-faulty", "--seed", "1", "--width", "8", "Count from 7 to 9"]
+        environment = demo_daemon.environment | {"DG_SWITCHBOARD": saboteur.file.name}
+        return subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=TIMEOUT)
+
+    for victim in victims(saboteur.count(Family.HEAP, ask), 6):
+        with saboteur.failing(Family.HEAP, victim):
+            result = ask()
+        named = result.returncode == 1 and b"memory" in result.stderr
+        assert named or (result.returncode, result.stdout) == (0, b"7 8 9\n"), (victim, result)
+    print(f" {victim} faults")
+
+
 def test_libuv_needs_no_memory_once_it_serves(saboteur):
     """It aborts where it finds none."""
     with saboteur.start() as daemon, saboteur.failing(Family.LIBUV):
