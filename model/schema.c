@@ -72,7 +72,9 @@ static const struct dg_value *resolve(struct dg_compiler *compiler, const struct
         char *end;
         take_step(&rest, &step);
         size_t index = strtoul(dg_text_view(&step).bytes, &end, 10);
-        if (step.failed || !dg_compiler_spend(compiler, step.length, 0))
+        if (step.failed)
+            dg_compiler_refuse(compiler, DG_NO_MEMORY, reference, "cannot be followed: out of memory");
+        if (!dg_compiler_spend(compiler, step.length, 0))
             target = NULL;
         else if (target->type == DG_VALUE_ARRAY)
             target = step.length && !*end && index < target->count ? &target->items[index] : NULL;

@@ -33,25 +33,26 @@ static bool is_callable(struct dg_string name)
            !memchr(name.bytes, '(', name.length) && dg_utf8_trim(name).length == name.length;
 }
 
-/* NULL where any arguments will do. */
+/* `any` where any arguments will do, and NULL when memory runs out. */
 static const struct dg_node *compile_arguments(const struct dg_toolset *toolset, size_t index,
-                                               struct dg_arena *arena)
+                                               const struct dg_node *any, struct dg_arena *arena)
 {
     const struct dg_value *tool = &toolset->tools->items[index], *function = dg_toolset_function(tool);
     const struct dg_value *parameters = dg_value_get(function, "parameters");
     struct dg_member closed = {DG_STRING("additionalProperties"), {.type = DG_VALUE_BOOL}};
     const struct dg_value none = {.type = DG_VALUE_MAP, .count = 1, .members = &closed};
     if (!toolset->all_strict && !is_strict(tool))
-        return NULL;
+        return any;
     char name[64];
     struct dg_error error;
     snprintf(name, sizeof name, "tools[%zu]%s.parameters", index, function == tool ? "" : ".function");
     const struct dg_schema_options options = {name, DG_NOTATION_CALL, toolset->unenforced, toolset->budget};
     const struct dg_node *node = dg_schema_compile(parameters ? parameters : &none, &options, arena, &error);
-    if (!node)
-        dg_error_set(toolset->unenforced, error.kind, "%.440s, so the tool's arguments are not checked",
-                     error.message);
-    return node;
+    if (node || error.kind == DG_NO_MEMORY)
+        return node;
+    dg_error_set(toolset->unenforced, error.kind, "%.440s, so the tool's arguments are not checked",
+                 error.message);
+    return any;
 }
 
 static struct dg_string spell_call(struct dg_string name, struct dg_arena *arena)
@@ -84,9 +85,9 @@ int dg_toolset_compile(const struct dg_toolset *toolset, struct dg_grammar *gram
                            "tools[%zu] has a name that no call can spell: over %d bytes, or with {, ( or a "
                            "space at an end",
                            i, MOST_NAME_BYTES);
-        const struct dg_node *node = compile_arguments(toolset, i, arena);
-        struct dg_word word = {.spelling = spell_call(name->string, arena), .node = node ? node : any};
-        if (!word.spelling.bytes)
+        const struct dg_node *node = compile_arguments(toolset, i, any, arena);
+        struct dg_word word = {.spelling = spell_call(name->string, arena), .node = node};
+        if (!node || !word.spelling.bytes)
             return dg_fail(error, DG_NO_MEMORY, "out of memory for the tools");
         grammar->tools[grammar->tool_count++] = word;
     }

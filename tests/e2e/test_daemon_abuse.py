@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import resource
@@ -10,11 +11,13 @@ import signal
 import msgpack
 import pytest
 
+from faults import EXHAUSTIVE
 from harness import wait_until
 from protocol import RemoteError
 
 QUICK = {"prompt": "a", "steps": 1, "width": 4, "ignore_end": True, "max_tokens": 4}
 MIB = 1 << 20
+slow = pytest.mark.skipif(not EXHAUSTIVE, reason="runs with DG_SWEEP=all")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
 
 
@@ -39,8 +42,9 @@ def paused(daemon):
         daemon.process.send_signal(signal.SIGCONT)
 
 
-def send_most_of_a_frame(client):
-    client.socket.sendall(msgpack.packb([0, 1, "tokenize", [{"text": "a" * 15 * MIB}]])[: 9 * MIB])
+@functools.cache
+def most_of_a_frame():
+    return msgpack.packb([0, 1, "tokenize", [{"text": "a" * 15 * MIB}]])[: 9 * MIB]
 
 
 def is_served(client):
@@ -51,7 +55,7 @@ def test_half_frames_and_silence_cost_only_the_silent(start_daemon):
     daemon = start_daemon()
     silent = [daemon.connect() for _ in range(60)]
     for client in silent:
-        send_most_of_a_frame(client)
+        client.socket.sendall(most_of_a_frame())
     assert is_served(daemon.connect())
     with pytest.raises(RemoteError, match="busy.*unfinished frames"):
         silent[0].result(1)
@@ -61,8 +65,7 @@ def test_half_frames_and_silence_cost_only_the_silent(start_daemon):
 @needs_root
 def test_a_guest_who_never_reads_loses_only_its_own_connections(start_daemon):
     daemon = start_daemon()
-    slow = connect_as(daemon, 65533)
-    send_most_of_a_frame(slow)
+    connect_as(daemon, 65533).socket.sendall(most_of_a_frame())
     hoarders = [connect_as(daemon, 65534) for _ in range(20)]
     (long_token,) = hoarders[0].call("tokenize", text="<|tool_response>", special=True)["tokens"]
     request = msgpack.packb([0, 2, "detokenize", [{"tokens": [long_token] * 1000000}]])
@@ -121,22 +124,29 @@ def test_a_guests_connections_share_their_part_of_the_seats(start_daemon):
     assert other.call("status")["totals"]["preemptions"] == 0
 
 
-def test_compiled_schemas_count_against_the_queue(start_daemon):
-    """Each of these takes far more once compiled than its frame does."""
+EITHER_KEY = [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(11)]
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"prompt": "0" * 4 * MIB}, 5),
+        pytest.param({"prompt": "a", "schema": {"type": "object", "allOf": EITHER_KEY}}, 60, marks=slow),
+    ],
+    ids=["tokens", "schemas"],
+)
+def test_what_a_frame_grows_into_counts_against_the_queue(start_daemon, options, count):
     client = start_daemon().connect()
     client.send("generate", prompt="a", ignore_end=True, width=1)
     client.send("unload")  # holds back what follows
-    choices = [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(10)]
-    for _ in range(80):
-        client.send("generate", prompt="a", schema={"type": "object", "allOf": choices})
-    wait_until(
-        lambda: (
-            client.call("status")["requests"] + len([e for e, _ in client.responses.values() if e]) == 81
-        ),
-        "all to be prepared",
-    )
-    errors = [error for error, _ in client.responses.values() if error]
-    assert errors and all(error["code"] == "busy" and "64 MiB" in error["message"] for error in errors)
+    for _ in range(count):
+        client.send("generate", **options)
+
+    def errors():
+        return [error for error, _ in client.responses.values() if error]
+
+    wait_until(lambda: client.call("status")["requests"] + len(errors()) == count + 1, "all to be prepared")
+    assert errors() and all(error["code"] == "busy" and "64 MiB" in error["message"] for error in errors())
 
 
 def test_two_thousand_connections(start_daemon):

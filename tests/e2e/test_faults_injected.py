@@ -14,7 +14,12 @@ from protocol import TIMEOUT, Client, RemoteError, user
 SHORT = {"seed": 1, "steps": 2, "width": 4, "max_tokens": 8}
 PLAIN = {"prompt": "a", "ignore_end": True} | SHORT
 STREAMED = PLAIN | {"stream": True, "drafts": True}
-OBJECT = {"type": "object", "properties": {"a": {"enum": [1, "b"]}}, "required": ["a"]}
+OBJECT = {
+    "properties": {"a": {"$ref": "#/$defs/a"}},
+    "required": ["a"],
+    "type": "object",
+    "$defs": {"a": {"anyOf": [{"const": "b"}, {"type": "integer", "minimum": 3, "maximum": 9}]}},
+}
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": OBJECT}}]
 HISTORY = [
     *user("a"),
@@ -74,13 +79,26 @@ def sweep(saboteur, daemon, request, families, sample, codes, manners=LAPSES, ri
 @pytest.mark.parametrize("name", REQUESTS)
 def test_each_allocation_of_a_request(saboteur, name):
     with saboteur.start("--context", 512) as daemon:
-        sweep(saboteur, daemon, REQUESTS[name], MEMORY, 8, ["out_of_memory"], ring=name == "stream")
+        sample = 2 if name in ("schema", "call") else 5  # those take many steps
+        sweep(saboteur, daemon, REQUESTS[name], MEMORY, sample, ["out_of_memory"], ring=name == "stream")
+
+
+def test_no_memory_never_passes_for_a_fault_of_the_schema(saboteur):
+    """The refusal gives the length of the shortest call, and so shows what was compiled without a step."""
+    options = {"messages": user("a"), "tools": TOOLS, "tool_choice": "required", "max_tokens": 1}
+    with saboteur.start() as daemon:
+        right = outcome(daemon, "generate", options)
+        assert "needs" in right.message
+        for victim in range(1, saboteur.count(Family.HEAP, lambda: outcome(daemon, "generate", options)) + 1):
+            with saboteur.failing(Family.HEAP, victim):
+                error = outcome(daemon, "generate", options)
+            assert error.code == "out_of_memory" or error.message == right.message, victim
 
 
 @pytest.mark.parametrize("name", ["stream", "schema", "template"])
 def test_each_allocation_left_to_right(saboteur, name):
     with saboteur.start("--context", 512, model=TINY_GEMMA4) as daemon:
-        sweep(saboteur, daemon, REQUESTS[name], MEMORY, 4, ["out_of_memory"])
+        sweep(saboteur, daemon, REQUESTS[name], MEMORY, 2, ["out_of_memory"])
 
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
@@ -94,7 +112,7 @@ def test_each_allocation_of_a_reload(saboteur, tmp_path, device):
             assert outcome(daemon, "generate", PLAIN) == right
             shutil.copyfile(TINY_MODEL, tmp_path / "new.gguf").rename(model)
 
-        sweep(saboteur, daemon, ("reload", {}), MEMORY, 10, ["out_of_memory"], before=serve_and_renew)
+        sweep(saboteur, daemon, ("reload", {}), MEMORY, 6, ["out_of_memory"], before=serve_and_renew)
 
 
 def test_each_allocation_of_the_start(saboteur):
