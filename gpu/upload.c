@@ -83,7 +83,7 @@ static int send_stage(struct dg_upload *upload)
                     stage->buffer.address, upload->used);
     if (dg_program_record(&stage->transfer, upload->pipelines, false, upload->error) ||
         dg_program_submit(&stage->transfer, device, upload->error) ||
-        (stage->packing.count &&
+        ((stage->packing.count || stage->packing.failed) &&
          (dg_program_record(&stage->packing, upload->pipelines, false, upload->error) ||
           dg_program_submit(&stage->packing, device, upload->error))))
         return -1;

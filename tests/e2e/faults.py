@@ -18,7 +18,7 @@ from harness import BUILD, Daemon
 from protocol import Client, RemoteError, joined
 
 EXHAUSTIVE = os.environ.get("DG_SWEEP") == "all"
-PROGRAM = BUILD / "dgemmad-faulty"
+PROGRAM = BUILD / "faulty-dgemmad"
 NEVER = 2**32 - 1
 
 Family = enum.IntFlag("Family", "HEAP LIBUV VULKAN_MEMORY VULKAN_LOSS SEND DISK")
@@ -36,7 +36,7 @@ class Saboteur(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
         if not PROGRAM.exists():
-            pytest.skip("needs dgemmad-faulty, which `make check` builds")
+            pytest.skip("needs faulty-dgemmad, which `make check` builds")
         self.file = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
         self.file.truncate(ctypes.sizeof(Switchboard))
         self.board = Switchboard.from_buffer(mmap.mmap(self.file.fileno(), 0))

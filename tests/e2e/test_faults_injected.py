@@ -130,7 +130,7 @@ def test_each_allocation_of_the_start(saboteur):
 
 def test_each_allocation_of_the_command(saboteur, demo_daemon):
     def ask():
-        command = [BUILD / "dgemma-faulty", "--seed", "1", "--width", "8", "Count from 7 to 9"]
+        command = [BUILD / "faulty-dgemma", "--seed", "1", "--width", "8", "Count from 7 to 9"]
         environment = demo_daemon.environment | {"DG_SWITCHBOARD": saboteur.file.name}
         return subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=TIMEOUT)
 
@@ -177,21 +177,23 @@ def test_each_vulkan_call_of_a_step(on_vulkan, name):
 
 @pytest.mark.parametrize("name", DEVICE_FAULTS)
 def test_each_call_of_a_load_on_vulkan(on_vulkan, name):
-    """Loads are slow, so only the last is a whole one."""
+    """Loads are slow, so the sample keeps to their start: the device and its trial upload."""
     (saboteur, daemon), (families, codes) = on_vulkan, DEVICE_FAULTS[name]
     tally = Tally(outcome(daemon, *ONE_BLOCK), *codes)
 
     def load(victim):
         outcome(daemon, "unload", {})
         with saboteur.failing(families, victim):
-            tally.add(outcome(daemon, *ONE_BLOCK), (victim, saboteur.board.struck))
+            found = outcome(daemon, *ONE_BLOCK)
+        if saboteur.board.struck:
+            tally.add(found, (victim, saboteur.board.struck))
         return saboteur.board.struck
 
     if EXHAUSTIVE:
         while load(tally.total() + 1):
             pass
     else:
-        for victim in victims(4 if name == "loss" else 30, 3):
+        for victim in {"device memory": victims(40, 3), "host memory": range(26, 33), "loss": [1, 2]}[name]:
             load(victim)
     assert outcome(daemon, *ONE_BLOCK) == tally.right
     tally.conclude()

@@ -1,4 +1,4 @@
-/* `dgemmad-faulty` is dgemmad's own objects, linked with wrappers that make calls fail. A test steers it
+/* `faulty-dgemmad` is dgemmad's own objects, linked with wrappers that make calls fail. A test steers it
  * through the file that $DG_SWITCHBOARD names, which both map: see tests/e2e/faults.py. */
 #ifndef DG_TESTS_FAULTS_SWITCHBOARD_H
 #define DG_TESTS_FAULTS_SWITCHBOARD_H
