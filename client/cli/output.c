@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/common/json.h"
+#include "client/common/json_text.h"
 #include "proto/utf8.h"
 
 enum { CONTROL_PICTURES = 0x2400, DELETE_PICTURE = 0x2421 };
@@ -51,10 +52,9 @@ void dg_print_text(FILE *stream, const char *text, size_t length)
 
 void dg_print_json(const json_t *json)
 {
-    /* JSON's escapes leave only C0 controls out, so a terminal gets nothing but ASCII.
-     * Fifteen digits print a decimal number as it was written. */
+    /* JSON's escapes leave only C0 controls out, so a terminal gets nothing but ASCII. */
     size_t escapes = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;
-    json_dumpf(json, stdout, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15) | escapes);
+    json_dumpf(json, stdout, JSON_ENCODE_ANY | JSON_REAL_PRECISION(dg_json_digits(json)) | escapes);
     putchar('\n');
 }
 

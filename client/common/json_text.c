@@ -96,8 +96,7 @@ static int append(const char *bytes, size_t size, void *out)
     return dg_buffer_append(out, bytes, size);
 }
 
-/* Jansson prints all reals with one number of digits. The fewest that change none of them keep 0.1 short. */
-static int digits_for(const json_t *json)
+int dg_json_digits(const json_t *json)
 {
     int digits = DBL_DIG;
     for (; json_is_real(json) && digits < DBL_DECIMAL_DIG; digits++) {
@@ -108,11 +107,11 @@ static int digits_for(const json_t *json)
     }
     json_t *iterable = (json_t *)json; /* jansson's iterators lack const */
     for (void *at = json_object_iter(iterable); at; at = json_object_iter_next(iterable, at)) {
-        int inner = digits_for(json_object_iter_value(at));
+        int inner = dg_json_digits(json_object_iter_value(at));
         digits = MAX(digits, inner);
     }
     for (size_t i = 0; i < json_array_size(json); i++) {
-        int inner = digits_for(json_array_get(json, i));
+        int inner = dg_json_digits(json_array_get(json, i));
         digits = MAX(digits, inner);
     }
     return digits;
@@ -121,7 +120,7 @@ static int digits_for(const json_t *json)
 void dg_json_dump(struct dg_buffer *out, const json_t *json)
 {
     json_dump_callback(json, append, out,
-                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits_for(json)));
+                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(dg_json_digits(json)));
 }
 
 json_t *dg_json_bytes(const char *bytes, size_t size)

@@ -141,6 +141,15 @@ def test_json_holds_the_whole_result(scripted):
     assert "3 tokens" in errors and "tokens/s" in errors
 
 
+@pytest.mark.parametrize("number", ["0.1", "1703491234.567891", "0.30000000000000004"])
+def test_a_calls_number_is_printed_as_it_was_written(scripted, number):
+    scripted.start("--json", "hi")
+    scripted.expect()
+    scripted.event("call", call=CALL | {"arguments": {"at": float(number)}})
+    scripted.finish("calls")
+    assert f'"at": {number}}}' in scripted.outcome()[1]
+
+
 def test_events_are_lines_of_json(scripted):
     scripted.start("--events", "--drafts", "hi")
     assert scripted.answer("ok")["drafts"]
