@@ -26,30 +26,28 @@ static double seconds(clockid_t clock)
 
 struct race {
     const struct dg_multiplier *multiplier;
-    double products; /* of one task */
+    double best[DG_MAX_THREADS]; /* for each task */
 };
 
 static void run_race(void *user, uint32_t task, uint32_t member)
 {
     (void)member;
     struct race *race = user;
-    double products = race->multiplier->race(RACE_ROUNDS);
-    if (task == 0)
-        race->products = products;
+    double start = seconds(CLOCK_THREAD_CPUTIME_ID), products = race->multiplier->race(RACE_ROUNDS);
+    race->best[task] = fmax(race->best[task], 2e-9 * products / (seconds(CLOCK_THREAD_CPUTIME_ID) - start));
 }
 
-/* G operations a second, two to a multiply-add, by wall clock. The best of several, since others only slow
- * it. */
+/* G operations a second, two to a multiply-add. Each thread counts its best run by its own time, since a
+ * ceiling that other programs had lowered would flatter whatever is set beside it. */
 static double ceiling(struct dg_team *team, uint32_t threads, const struct dg_multiplier *multiplier)
 {
-    struct race race = {multiplier, 0};
-    double best = 0;
-    for (int i = 0; i < REPEATS; i++) {
-        double start = seconds(CLOCK_MONOTONIC);
+    struct race race = {.multiplier = multiplier};
+    for (int i = 0; i < REPEATS; i++)
         dg_team_run(team, threads, run_race, &race);
-        best = fmax(best, 2e-9 * race.products * threads / (seconds(CLOCK_MONOTONIC) - start));
-    }
-    return best;
+    double sum = 0;
+    for (uint32_t task = 0; task < threads; task++)
+        sum += race.best[task];
+    return sum;
 }
 
 static int print_ceilings(const struct dg_isa *isa, uint32_t threads)
