@@ -17,6 +17,8 @@ from protocol import RemoteError
 
 QUICK = {"prompt": "a", "steps": 1, "width": 4, "ignore_end": True, "max_tokens": 4}
 MIB = 1 << 20
+EITHER_KEY = [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(11)]
+COSTLY = {"prompt": "a", "schema": {"type": "object", "allOf": EITHER_KEY}}  # 2,048 alternatives
 slow = pytest.mark.skipif(not EXHAUSTIVE, reason="runs with DG_SWEEP=all")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
 
@@ -99,14 +101,14 @@ def test_a_flood_waits_its_turn(start_daemon):
 @needs_root
 def test_a_guests_connections_share_their_part_of_the_pool(start_daemon):
     daemon = start_daemon()
-    greedy, other = [connect_as(daemon, 65534) for _ in range(60)], connect_as(daemon, 65533)
+    greedy, other = [connect_as(daemon, 65534) for _ in range(200)], connect_as(daemon, 65533)
     other.call("status")
     with paused(daemon):
         for client in greedy:
-            client.send("generate", prompt="the cat " * 7000, width=0)  # refused once it has been tokenized
+            client.send("generate", width=25, **COSTLY)  # refused once it has been compiled
         request = other.send("tokenize", text="a" * 5000)
     other.result(request)
-    assert other.call("status")["totals"]["failed"] < 50
+    assert other.call("status")["totals"]["failed"] < 190
 
 
 @needs_root
@@ -124,14 +126,11 @@ def test_a_guests_connections_share_their_part_of_the_seats(start_daemon):
     assert other.call("status")["totals"]["preemptions"] == 0
 
 
-EITHER_KEY = [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(11)]
-
-
 @pytest.mark.parametrize(
     ("options", "count"),
     [
         ({"prompt": "0" * 4 * MIB}, 5),
-        pytest.param({"prompt": "a", "schema": {"type": "object", "allOf": EITHER_KEY}}, 60, marks=slow),
+        pytest.param(COSTLY, 60, marks=slow),
     ],
     ids=["tokens", "schemas"],
 )
