@@ -142,8 +142,8 @@ static uint64_t budget_of(const struct dg_backend *backend, uint64_t vram)
 {
     if (vram)
         return MIN(vram, backend->free_bytes);
-    uint64_t reserve =
-        backend->accelerated ? MIN(DESKTOP_BYTES, backend->total_bytes / 8) : backend->free_bytes / 4;
+    uint64_t reserve = backend->accelerated ? MIN(DESKTOP_BYTES, backend->total_bytes / 8)
+                                            : MIN(2 * DESKTOP_BYTES, backend->free_bytes / 4);
     return backend->free_bytes - MIN(reserve, backend->free_bytes);
 }
 

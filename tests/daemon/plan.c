@@ -93,6 +93,17 @@ START_TEST(a_small_card_keeps_as_many_experts_as_fit)
 }
 END_TEST
 
+START_TEST(a_processor_with_20_gib_free_takes_the_model)
+{
+    struct dg_backend *backend = &ledger_open()->backend;
+    backend->accelerated = false;
+    backend->free_bytes = 20 * GIB;
+    ck_assert_int_eq(dg_plan_make(&plan, backend, stage_real_shape(), 0, 0, &error), 0);
+    ck_assert_uint_eq(plan.budget, 18 * GIB);
+    backend->ops->close(backend);
+}
+END_TEST
+
 START_TEST(impossible_contexts_are_refused)
 {
     ck_assert_int_eq(make(80 * GIB, 0, 262145), -1);
@@ -108,5 +119,6 @@ TEST_SUITE(plan)
     tcase_add_test(tests, a_huge_card_is_not_filled);
     tcase_add_loop_test(tests, every_budget_is_kept_or_refused_with_its_sizes, 0, 2);
     tcase_add_loop_test(tests, a_small_card_keeps_as_many_experts_as_fit, 0, 2);
+    tcase_add_test(tests, a_processor_with_20_gib_free_takes_the_model);
     tcase_add_test(tests, impossible_contexts_are_refused);
 }
