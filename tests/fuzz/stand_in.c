@@ -26,6 +26,7 @@ struct dg_server *stand_in_server(bool left_to_right, struct dg_string script)
         only_server.flags = &flags;
         only_server.engine = (struct dg_engine *)&only_server; /* never followed */
         REQUIRE(uv_loop_init(&only_server.loop) == 0);
+        only_server.loop.data = &only_server;
         REQUIRE(uv_idle_init(&only_server.loop, &only_server.catching_up) == 0);
         dg_list_init(&only_server.accounts);
         dg_list_init(&only_server.awaiting_pool);
