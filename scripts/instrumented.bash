@@ -31,9 +31,10 @@ build() {
 build_suite() {
     from_makefile programs '$(filter $(check_PROGRAMS),$(TESTS))'
     from_makefile installed '$(bin_PROGRAMS)'
-    build "${installed[@]}" dgemmad-faulty "${programs[@]}"
+    build "${installed[@]}" faulty-dgemmad "${programs[@]}"
     # Left out: what packages, links or documents the programs, and what is mostly others' code.
-    pytest=("$e2e" --ignore="$e2e"/test_{completions,evaluation,http_haproxy,http_sdks,install,library,manuals,neovim}.py)
+    pytest=("$e2e" --ignore="$e2e"/test_{completions,install,library,manuals}.py
+        --ignore="$e2e"/test_{evaluation,http_haproxy,http_sdks,neovim}.py)
 }
 
 # Usage: run_tests PROGRAM[:SUITE]... -- PYTEST_ARGUMENT...
