@@ -207,7 +207,7 @@ static bool parse_entries(struct parser *parser, struct dg_value *value, const c
                           const char *separators)
 {
     struct dg_text entries = {0};
-    bool valid = ++parser->depth <= DG_MAX_VALUE_DEPTH, comma = false;
+    bool valid = ++parser->depth <= DG_MAX_CALL_DEPTH, comma = false;
     *value = (struct dg_value){.type = separators ? DG_VALUE_MAP : DG_VALUE_ARRAY};
     skip(parser, SPACES);
     while (valid && !take(parser, closer)) {

@@ -91,7 +91,8 @@ static const struct dg_level *top(const struct dg_thread *thread)
 
 static bool affords(const struct dg_thread *thread, struct dg_cost cost)
 {
-    return cost.bytes < DG_MAX_LEAST_BYTES && thread->depth + cost.depth <= DG_MAX_VALUE_DEPTH;
+    return cost.bytes < DG_MAX_LEAST_BYTES &&
+           thread->depth + cost.depth <= dg_notation_depth(thread->notation);
 }
 
 static bool has_seen(const struct dg_level *level, size_t key)

@@ -282,9 +282,10 @@ const struct dg_node *dg_schema_compile(const struct dg_value *schema,
     for (const struct dg_choice *choice = compiler.choices; choice && !compiler.failed; choice = choice->next)
         check_choice(&compiler, choice);
     dg_compiler_weigh(&compiler);
-    if (!compiler.failed && (root->cost.bytes == DG_MAX_LEAST_BYTES || root->cost.depth > DG_MAX_VALUE_DEPTH))
+    if (!compiler.failed &&
+        (root->cost.bytes == DG_MAX_LEAST_BYTES || root->cost.depth > dg_notation_depth(options->notation)))
         dg_compiler_refuse(&compiler, DG_INVALID, schema,
-                           "fits no value of under 64 KiB and at most 48 levels");
+                           "fits no value of under 64 KiB and at most 48 levels, or 24 in a call");
     dg_text_free(&compiler.shapes);
     dg_text_free(&compiler.words);
     dg_arena_free(&compiler.scratch);

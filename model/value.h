@@ -6,8 +6,10 @@
 
 #include "model/buffer.h"
 
-/* The chat format refuses deeper arguments and schemas, and the reply parser makes none. */
-enum { DG_MAX_VALUE_DEPTH = 48 };
+enum {
+    DG_MAX_VALUE_DEPTH = 48, /* of JSON in a reply, and of arguments and schemas in a prompt */
+    DG_MAX_CALL_DEPTH = 24,  /* of a reply's arguments, which must fit a frame's 32 when they are sent back */
+};
 
 enum dg_value_type {
     DG_VALUE_NULL,

@@ -313,3 +313,38 @@ def test_the_command_takes_a_schema_file(demo_daemon, tmp_path):
     assert done.returncode != 0 and "schema.pattern" in done.stderr
     done = ask("{")
     assert done.returncode == 1 and "schema.json" in done.stderr
+
+
+def test_the_deepest_call_arrives_and_can_be_sent_back(client):
+    def forced(levels):
+        nested = {
+            f"n{level}": {
+                "type": "array",
+                "minItems": 1,
+                "maxItems": 1,
+                "items": {"$ref": f"#/$defs/n{level + 1}"},
+            }
+            for level in range(2, levels + 1)
+        }
+        parameters = {
+            "properties": {"a": {"$ref": "#/$defs/n2"}},
+            "required": ["a"],
+            "additionalProperties": False,
+        }
+        tools = [
+            {"name": "f", "parameters": parameters | {"$defs": nested | {f"n{levels + 1}": {"const": 0}}}}
+        ]
+        return client.call(
+            "generate",
+            messages=user("a"),
+            tools=tools,
+            tool_choice={"name": "f"},
+            seed=1,
+            steps=1,
+            max_tokens=80,
+        )
+
+    (call,) = forced(24)["calls"]
+    history = [*user("a"), {"role": "assistant", "tool_calls": [{"function": call}]}]
+    assert "{a:" + "[" * 23 + "0" + "]" * 23 + "}" in client.call("render", messages=history)["text"]
+    assert any("24 in a call" in warning["message"] for warning in forced(25)["warnings"])

@@ -31,7 +31,7 @@ static void write_value(struct dg_text *text, const struct dg_value *value, int 
     if (value->type == DG_VALUE_STRING)
         write_string(text, value->string);
     for (size_t i = 0; i < value->count; i++) {
-        REQUIRE(depth < DG_MAX_VALUE_DEPTH);
+        REQUIRE(depth < DG_MAX_CALL_DEPTH);
         if (value->type == DG_VALUE_MAP)
             write_string(text, value->members[i].key);
         write_value(text, value->type == DG_VALUE_MAP ? &value->members[i].value : &value->items[i],

@@ -279,6 +279,22 @@ START_TEST(returns_other_calls_as_text)
 }
 END_TEST
 
+START_TEST(a_call_of_over_24_levels_is_text)
+{
+    struct dg_text call = {0};
+    add(&call, "<|tool_call>call:f{a:");
+    for (int i = 2; i < 2 * _i; i++)
+        add(&call, i <= _i ? "[" : "]");
+    add(&call, "}<tool_call|>");
+    struct dg_tokens tokens = tokens_of(small_tokenizer(), dg_text_view(&call), true);
+    struct record record = read_reply(tokens.ids, tokens.count, 256, (struct dg_reply_options){0});
+    ck_assert_int_eq(record.part, _i <= 24 ? DG_REPLY_CALL : DG_REPLY_TEXT);
+    free_record(&record);
+    dg_tokens_free(&tokens);
+    dg_text_free(&call);
+}
+END_TEST
+
 START_TEST(warns_of_a_missing_answer)
 {
     static const char *const cases[][2] = {
@@ -485,6 +501,7 @@ TEST_SUITE(reply)
     tcase_add_test(tests, reads_calls_by_the_grammar);
     tcase_add_test(tests, repairs_calls_with_one_reading);
     tcase_add_test(tests, returns_other_calls_as_text);
+    tcase_add_loop_test(tests, a_call_of_over_24_levels_is_text, 24, 26);
     tcase_add_test(tests, warns_of_a_missing_answer);
     tcase_add_test(tests, foresees_an_empty_reply);
     tcase_add_test(tests, drafts_show_the_open_block);
