@@ -138,6 +138,18 @@ static const char *rewrite(struct dg_buffer *out, const struct dg_document *docu
     return problem;
 }
 
+/* A path can change what a file seems to be, such as UTF-16 that has no byte-order mark. */
+static bool reads_back(const struct dg_buffer *bytes, const char *model)
+{
+    struct dg_document document = {0};
+    struct model_line line;
+    char written[PATH_MAX];
+    bool same = !dg_document_read(&document, bytes->data, bytes->size) && find_model_line(&line, &document) &&
+                read_path(written, &document, &line) && !strcmp(written, model);
+    dg_document_free(&document);
+    return same;
+}
+
 static int store(const char *config, const struct dg_buffer *old, const struct dg_buffer *new)
 {
     if (old && dg_buffer_equal(old, new))
@@ -156,6 +168,8 @@ const char *dg_config_set_model(const char *config, const char *model)
         exists && status ? strerror(-status) : dg_document_read(&document, old.data, old.size);
     if (!problem)
         problem = rewrite(&new, &document, model);
+    if (!problem && !reads_back(&new, model))
+        problem = "it could not be read with the model's path in it";
     status = problem ? 0 : store(config, exists ? &old : NULL, &new);
     if (status)
         problem = status == -ESTALE ? "another program changed it meanwhile" : strerror(-status);

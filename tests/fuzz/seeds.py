@@ -51,7 +51,7 @@ def reply():
         "\5\0daab~\u00e9a~~~aaa<eos>\u00e9b aaab",
         "\x08\0eab~~f(x, [~]) + two words\n~(y), z]) + two words",
         '\x09\0f~~say "~" now~a "b" c" no',
-        "\0\0g~~~~<|tool_call>call:f{a:" + "[" * 47 + "]" * 47 + "}",
+        "\0\0g~~~~<|tool_call>call:f{a:" + "[" * 23 + "]" * 23 + "}",
     ]
     return seeds, [
         *CONTROLS,
@@ -115,6 +115,7 @@ def schema():
         f"{chr(mode)}\x18[ab,{{gap:6,draft:c}},' 8 9',{{gap:2}},{{gap:9}},'\"']abcc 8 9xy"
         for mode in (3, 7, 27)
     ]
+    seeds += ["\1\0{}<|tool_call>call:f{a:" + "[" * 40]  # deeper than a frame holds
     keywords = [f"{word}:" for word in literals("model/schema*.c", "model/template.c")]
     kinds = ["object", "array", "string", "number", "integer", "boolean"]
     return seeds, [
@@ -230,6 +231,10 @@ def config():
         b"m\n\xef\xbb\xbfmodel=\xe9",
         b"m\n" + "\ufeffmodel=a".encode("utf-16"),
     ]
+    seeds += [
+        "\x1e" * 40,
+        "\u0416".encode() * 20 + b"\n" + "model=a".encode("utf-16-le"),
+    ]  # unreadable once set
     return seeds, [
         *literals("daemon/settings.c"),
         *CHARACTERS,
