@@ -12,7 +12,9 @@
 
 enum {
     REPEATS = 15,
-    RACE_ROUNDS = 1 << 21,
+    RACE_ROUNDS = 1 << 14,
+    RACES_A_THREAD = 256,
+    RACE_REPEATS = 100,       /* the best of so many is one that no other program disturbed */
     STREAM_BYTES = 256 << 20, /* more than a cache holds */
     MATRIX_ROWS = 1408,
 };
@@ -24,30 +26,24 @@ static double seconds(clockid_t clock)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-struct race {
-    const struct dg_multiplier *multiplier;
-    double best[DG_MAX_THREADS]; /* for each task */
-};
-
-static void run_race(void *user, uint32_t task, uint32_t member)
+static void run_race(void *multiplier, uint32_t task, uint32_t member)
 {
-    (void)member;
-    struct race *race = user;
-    double start = seconds(CLOCK_THREAD_CPUTIME_ID), products = race->multiplier->race(RACE_ROUNDS);
-    race->best[task] = fmax(race->best[task], 2e-9 * products / (seconds(CLOCK_THREAD_CPUTIME_ID) - start));
+    (void)task, (void)member;
+    ((const struct dg_multiplier *)multiplier)->race(RACE_ROUNDS);
 }
 
-/* G operations a second, two to a multiply-add. Each thread counts its best run by its own time, since a
- * ceiling that other programs had lowered would flatter whatever is set beside it. */
+/* G operations a second, two to a multiply-add, from all threads at once and by wall clock, as a step is
+ * timed. Threads that share a core then share its ceiling. */
 static double ceiling(struct dg_team *team, uint32_t threads, const struct dg_multiplier *multiplier)
 {
-    struct race race = {.multiplier = multiplier};
-    for (int i = 0; i < REPEATS; i++)
-        dg_team_run(team, threads, run_race, &race);
-    double sum = 0;
-    for (uint32_t task = 0; task < threads; task++)
-        sum += race.best[task];
-    return sum;
+    uint32_t races = threads * RACES_A_THREAD;
+    double operations = 2 * multiplier->race(RACE_ROUNDS) * races, best = INFINITY;
+    for (int i = 0; i < RACE_REPEATS; i++) {
+        double start = seconds(CLOCK_MONOTONIC);
+        dg_team_run(team, races, run_race, (void *)multiplier);
+        best = fmin(best, seconds(CLOCK_MONOTONIC) - start);
+    }
+    return operations / best / 1e9;
 }
 
 static int print_ceilings(const struct dg_isa *isa, uint32_t threads)
