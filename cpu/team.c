@@ -1,14 +1,19 @@
 #include "cpu/team.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
-/* Longer than the gaps between the lists of a batch, since waking a thread takes longer than many a list. */
-enum { SPIN_NS = 200000, SPINS_A_LOOK = 64 };
+/* A waiting thread spins, then spins while offering its core to others, and only then sleeps. Waking takes
+ * longer than many a list, so it stays awake for longer than the last task of one keeps it waiting. */
+enum { SPIN_NS = 100000, AWAKE_NS = 3000000, SPINS_A_LOOK = 64 };
+
+enum { APART = 128 }; /* bytes: processors fetch cache lines in pairs */
 
 /* Where threads wait for a condition on the team's counters. */
 struct gate {
@@ -27,9 +32,12 @@ struct dg_team {
     void *user;
     uint32_t count;
 
-    atomic_uint untaken, unfinished;
+    /* Members watch the first counter and the caller the second, and neither should slow those at work. */
+    _Alignas(APART) atomic_int untaken; /* below 0 once members have come too late */
     atomic_bool closing;
-    pthread_mutex_t lock;
+    _Alignas(APART) atomic_uint unfinished;
+
+    _Alignas(APART) pthread_mutex_t lock;
     struct gate tasks, end;
     uint32_t size;           /* so far */
     struct member members[]; /* the first is the caller */
@@ -37,7 +45,7 @@ struct dg_team {
 
 static bool has_tasks(struct dg_team *team)
 {
-    return team->untaken || team->closing;
+    return team->untaken > 0 || team->closing;
 }
 
 static bool has_ended(struct dg_team *team)
@@ -63,10 +71,13 @@ static void relax(void)
 
 static void wait_at(struct dg_team *team, struct gate *gate, bool (*ready)(struct dg_team *team))
 {
-    for (int64_t start = now_ns(); now_ns() - start < SPIN_NS;)
+    for (int64_t start = now_ns(), waited = 0; waited < AWAKE_NS; waited = now_ns() - start) {
+        if (waited > SPIN_NS)
+            sched_yield();
         for (int i = 0; i < SPINS_A_LOOK; i++, relax())
             if (ready(team))
                 return;
+    }
     pthread_mutex_lock(&team->lock);
     /* All atomics here are sequentially consistent: either ready() sees the change, or open_gate() us. */
     gate->sleepers++;
@@ -85,16 +96,14 @@ static void open_gate(struct dg_team *team, struct gate *gate)
     pthread_mutex_unlock(&team->lock);
 }
 
+/* A task costs one atomic operation, which never has to be repeated however many members contend. */
 static void take_tasks(struct dg_team *team, uint32_t member)
 {
-    for (unsigned left = team->untaken; left;) {
-        if (!atomic_compare_exchange_weak(&team->untaken, &left, left - 1))
-            continue;
+    unsigned done = 0;
+    for (int left; (left = team->untaken--) > 0; done++)
         team->work(team->user, team->count - left, member);
-        if (--team->unfinished == 0)
-            open_gate(team, &team->end);
-        left = team->untaken;
-    }
+    if (done && atomic_fetch_sub(&team->unfinished, done) == done)
+        open_gate(team, &team->end);
 }
 
 static void *serve(void *argument)
@@ -118,7 +127,7 @@ void dg_team_run(struct dg_team *team, uint32_t count, dg_task_fn *work, void *u
     team->user = user;
     team->count = count;
     team->unfinished = count;
-    team->untaken = count;
+    team->untaken = (int)count;
     open_gate(team, &team->tasks);
     take_tasks(team, 0);
     wait_at(team, &team->end, has_ended);
@@ -126,11 +135,12 @@ void dg_team_run(struct dg_team *team, uint32_t count, dg_task_fn *work, void *u
 
 struct dg_team *dg_team_open(uint32_t size, struct dg_error *error)
 {
-    struct dg_team *team = calloc(1, sizeof *team + size * sizeof *team->members);
+    struct dg_team *team = aligned_alloc(APART, roundup(sizeof *team + size * sizeof *team->members, APART));
     if (!team) {
         dg_error_set(error, DG_NO_MEMORY, "out of memory");
         return NULL;
     }
+    memset(team, 0, sizeof *team);
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->tasks.opened, NULL);
     pthread_cond_init(&team->end.opened, NULL);

@@ -126,13 +126,25 @@ static void turn_row(void *user, uint32_t row, uint32_t member)
     }
 }
 
-/* A page's tokens share cache lines, so a task is a head and not a row. */
-static void store_head(void *user, uint32_t kv_head, uint32_t member)
+/* The first row from `row` on that begins a segment or a page, or R. */
+static uint32_t next_page_row(const struct dg_fast *fast, uint32_t row)
+{
+    for (; row < fast->engine.rows; row++) {
+        struct dg_token token = fast->engine.tokens[row];
+        if (!token.index || !place_of(fast, token.segment, 0, token.segment->start + token.index).index)
+            return row;
+    }
+    return fast->engine.rows;
+}
+
+/* A page's tokens share cache lines, so a task is one head of the pages that begin in a run of rows. */
+static void store_pages(void *user, uint32_t task, uint32_t member)
 {
     (void)member;
     const struct dg_fast *fast = user;
-    size_t size = fast->layer->head_size;
-    for (size_t row = 0; row < fast->engine.rows; row++) {
+    uint32_t kv_head = task % fast->layer->kv_heads, run = task / fast->layer->kv_heads * DG_PAGE_TOKENS;
+    size_t size = fast->layer->head_size, end = next_page_row(fast, run + DG_PAGE_TOKENS);
+    for (size_t row = next_page_row(fast, run); row < end; row++) {
         struct dg_token token = fast->engine.tokens[row];
         struct place place = place_of(fast, token.segment, kv_head, token.segment->start + token.index);
         size_t from = (row * fast->layer->kv_heads + kv_head) * size;
@@ -155,7 +167,8 @@ void dg_fast_make_heads(struct dg_fast *fast)
             pages += howmany(batch->segments[i].count, DG_PAGE_TOKENS);
     }
     dg_team_run(fast->team, fast->engine.rows, turn_row, fast);
-    dg_team_run(fast->team, fast->layer->kv_heads, store_head, fast);
+    dg_team_run(fast->team, howmany(fast->engine.rows, DG_PAGE_TOKENS) * fast->layer->kv_heads, store_pages,
+                fast);
 }
 
 /* Sweeps */

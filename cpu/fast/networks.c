@@ -1,7 +1,7 @@
 /* The feed-forward networks: the dense one, and the experts with their router. */
 #include "cpu/fast/state.h"
 
-enum { ROWS_A_TASK = 16 };
+enum { ROWS_A_TASK = 4 };
 
 struct activation {
     const struct dg_fast *fast;

@@ -1,16 +1,13 @@
-/* Cuts products into tasks, each a run of one matrix's rows. */
+/* Products with weights: their operands, and their queue. */
+#include "cpu/fast/slices.h"
 #include "cpu/fast/state.h"
 
-enum {
-    MOST_PRODUCTS = 2 * DG_MAX_EXPERTS,
-    TASKS_A_THREAD = 16,  /* so that none is left waiting long for the last */
-    UNPACKING_COST = 8,   /* a weight's, in multiplications */
-    LEAST_COST = 1 << 20, /* of a task; anything less is not worth another thread's time */
-};
+enum { MOST_PRODUCTS = 2 * DG_MAX_EXPERTS };
 
 void dg_fast_lay_out_products(struct dg_fast *fast, struct dg_arena *arena)
 {
     fast->products = dg_carve(arena, MOST_PRODUCTS, sizeof *fast->products);
+    fast->slices = dg_carve(arena, dg_most_slices(MOST_PRODUCTS, fast->threads), sizeof *fast->slices);
     fast->scratch_bytes =
         MAX(fast->scratch_bytes, dg_product_scratch_bytes(dg_widest_row(fast->engine.model)));
 }
@@ -37,48 +34,17 @@ void dg_fast_queue(struct dg_fast *fast, struct dg_product product)
     fast->products[fast->product_count++] = product;
 }
 
-struct list {
-    const struct dg_fast *fast;
-    uint32_t rows[MOST_PRODUCTS];       /* to a task */
-    uint32_t firsts[MOST_PRODUCTS + 1]; /* each product's first task */
-};
-
-static void multiply_rows(void *user, uint32_t task, uint32_t member)
+static void multiply_slice(void *user, uint32_t task, uint32_t member)
 {
-    const struct list *list = user;
-    uint32_t low = 0, high = list->fast->product_count;
-    while (high - low > 1) {
-        uint32_t middle = (low + high) / 2;
-        *(list->firsts[middle] <= task ? &low : &high) = middle;
-    }
-    const struct dg_product *product = &list->fast->products[low];
-    uint32_t first = (task - list->firsts[low]) * list->rows[low];
-    dg_isa_multiplier(list->fast->isa, product->matrix->type)
-        ->multiply(product, first, MIN(first + list->rows[low], product->matrix->rows),
-                   dg_fast_scratch(list->fast, member));
-}
-
-static uint64_t cost_of_a_row(const struct dg_product *product)
-{
-    return (uint64_t)product->matrix->columns * (product->count + UNPACKING_COST);
+    const struct dg_fast *fast = user;
+    struct dg_slice slice = fast->slices[task];
+    dg_isa_multiplier(fast->isa, slice.product->matrix->type)
+        ->multiply(slice.product, slice.first, slice.end, dg_fast_scratch(fast, member));
 }
 
 void dg_fast_multiply(struct dg_fast *fast)
 {
-    uint64_t total = 0;
-    for (uint32_t i = 0; i < fast->product_count; i++)
-        total += cost_of_a_row(&fast->products[i]) * fast->products[i].matrix->rows;
-    uint64_t share = MAX(total / fast->threads / TASKS_A_THREAD, LEAST_COST);
-
-    struct list list;
-    list.fast = fast;
-    list.firsts[0] = 0;
-    for (uint32_t i = 0; i < fast->product_count; i++) {
-        uint32_t rows = fast->products[i].matrix->rows;
-        uint64_t tasks = howmany(cost_of_a_row(&fast->products[i]) * rows, share);
-        list.rows[i] = roundup(howmany(rows, tasks), DG_PANEL_ROWS);
-        list.firsts[i + 1] = list.firsts[i] + howmany(rows, list.rows[i]);
-    }
-    dg_team_run(fast->team, list.firsts[fast->product_count], multiply_rows, &list);
+    uint32_t count = dg_slice_products(fast->slices, fast->products, fast->product_count, fast->threads);
+    dg_team_run(fast->team, count, multiply_slice, fast);
     fast->product_count = 0;
 }

@@ -59,6 +59,7 @@ struct dg_fast {
 
     struct dg_product *products; /* the queue */
     uint32_t product_count;
+    struct dg_slice *slices; /* its tasks */
 
     struct dg_output outputs[DG_LOGIT_ROWS];
     uint32_t output_count;

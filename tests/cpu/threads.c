@@ -12,7 +12,7 @@
 #include "cpu/team.h"
 #include "tests/support/suite.h"
 
-enum { MEMBERS = 5, MOST_TASKS = 40 };
+enum { MEMBERS = 5, MOST_TASKS = 40, SLEEP_US = 5000 };
 
 struct tally {
     atomic_int busy[MEMBERS];
@@ -29,7 +29,7 @@ static void count_run(void *user, uint32_t task, uint32_t member)
         return;
     }
     if (task == tally->slow_task)
-        usleep(1000);
+        usleep(SLEEP_US);
     tally->runs[task]++;
     tally->busy[member]--;
 }
@@ -50,7 +50,7 @@ START_TEST(every_task_runs_once)
             right &= tally.runs[task] == (task < count);
         ck_assert_msg(right, "round %d", round);
         if (round % 100 == 0)
-            usleep(1000);
+            usleep(SLEEP_US);
     }
     dg_team_close(team);
 }
