@@ -32,6 +32,7 @@ static const struct shape PROCESSOR_SHAPES[] = {{256, 128, 4}, {128, 64, 1}, {0}
 struct draft {
     const struct dg_backend *backend;
     const struct dg_model *model;
+    uint64_t budget;
     struct shape shape;
     uint32_t context;
     uint32_t spare_windows; /* beyond the shape's seats: for more seats, and for points to resume from */
@@ -68,13 +69,18 @@ static uint64_t footprint(const struct draft *draft)
     return draft->backend->ops->footprint(draft->backend, draft->model, &capacity);
 }
 
+static bool fits(const struct draft *draft)
+{
+    return footprint(draft) <= draft->budget;
+}
+
 /* Raises one field of the draft as far towards `most` as the budget allows. */
-static void grow(struct draft *draft, uint32_t *field, uint32_t most, uint64_t budget)
+static void grow(struct draft *draft, uint32_t *field, uint32_t most)
 {
     uint32_t least = *field;
     while (least < most) {
         *field = least + (most - least + 1) / 2;
-        if (footprint(draft) <= budget)
+        if (fits(draft))
             least = *field;
         else
             most = *field - 1;
@@ -82,60 +88,113 @@ static void grow(struct draft *draft, uint32_t *field, uint32_t most, uint64_t b
     *field = least;
 }
 
-static bool choose_shape(struct draft *draft, uint64_t budget)
+static void grow_context(struct draft *draft, uint32_t spare_windows)
+{
+    draft->spare_windows = spare_windows;
+    grow(draft, &draft->context, draft->model->context);
+    draft->spare_windows = 0;
+    if (draft->context < draft->model->context)
+        draft->context -= draft->context % DG_PAGE_TOKENS;
+}
+
+static void grow_cache(struct draft *draft)
+{
+    struct draft bounded = *draft;
+    if (!draft->backend->accelerated)
+        bounded.budget = MIN(draft->budget, footprint(draft) + PROCESSOR_CACHE_BYTES);
+    grow(&bounded, &bounded.spare_windows,
+         draft->backend->accelerated ? MOST_SPARE_WINDOWS : PROCESSOR_SPARE_WINDOWS);
+    draft->spare_windows = bounded.spare_windows;
+}
+
+static void bring_experts_back(struct draft *draft)
+{
+    struct draft bolder = *draft;
+    while (bolder.host_experts--) {
+        if (!fits(&bolder))
+            return;
+        *draft = bolder;
+    }
+}
+
+/* Takes the fastest shape that fits beside this context, or else leaves the leanest. */
+static bool fit_shape(struct draft *draft, uint32_t context)
 {
     const struct shape *shape = !draft->backend->accelerated ? PROCESSOR_SHAPES
                                 : draft->host_experts        ? SPILLING_SHAPES
                                                              : CARD_SHAPES;
+    draft->context = context;
     for (; shape->seats; shape++) {
         draft->shape = *shape;
-        if (footprint(draft) <= budget)
+        if (fits(draft))
             return true;
     }
     return false;
 }
 
-/* Leaves the smallest draft if nothing fits. */
-static bool choose_context(struct draft *draft, uint64_t budget)
+/* Takes the longest context that fits beside the draft's shape. It must reach `least`, and four canvases. */
+static bool fit_context(struct draft *draft, uint32_t least)
 {
     const struct dg_model *model = draft->model;
-    draft->context = MIN(model->context, FAIR_CONTEXT);
-    if (choose_shape(draft, budget)) {
-        draft->spare_windows = CONTEXT_SPARE_WINDOWS;
-    } else {
-        draft->context = MIN(model->context, 4 * MAX(model->canvas, DG_PAGE_TOKENS));
-        if (footprint(draft) > budget)
-            return false;
-    }
-    grow(draft, &draft->context, model->context, budget);
-    if (draft->context < model->context)
-        draft->context -= draft->context % DG_PAGE_TOKENS;
-    draft->spare_windows = 0;
-    return true;
-}
-
-/* Makes all else fit with no expert on the card, and then brings back as many as there is room for. */
-static bool choose_spill(struct draft *draft, uint32_t context, uint64_t budget)
-{
-    uint32_t fair = MIN(draft->model->context, FAIR_CONTEXT);
-    draft->host_experts = draft->model->expert_count;
-    draft->context = context ? context : fair;
-    if (!choose_shape(draft, budget) && (context || !choose_context(draft, budget)))
+    draft->context = MIN(model->context, MAX(least, 4 * MAX(model->canvas, DG_PAGE_TOKENS)));
+    if (!fits(draft))
         return false;
-    while (draft->host_experts && footprint(draft) <= budget)
-        draft->host_experts--;
-    draft->host_experts += footprint(draft) > budget;
+    grow_context(draft, 0);
     return true;
 }
 
-/* Leaves the smallest draft if nothing fits. `context` is 0 for the plan's own choice. */
-static bool choose(struct draft *draft, uint32_t context, uint64_t budget)
+static uint32_t fair_context(const struct dg_model *model)
 {
-    bool fits = context ? choose_shape(draft, budget) : choose_context(draft, budget);
-    if (!draft->backend->spills ||
-        (fits && (context || draft->context >= MIN(draft->model->context, LEAST_CONTEXT))))
-        return fits;
-    return choose_spill(draft, context, budget);
+    return MIN(model->context, FAIR_CONTEXT);
+}
+
+/* Each of these two takes the first way that fits, and leaves the smallest draft if none does. */
+
+static bool choose_for_context(struct draft *draft, uint32_t context)
+{
+    /* 1. All experts on the device. */
+    if (fit_shape(draft, context))
+        return true;
+    if (!draft->backend->spills)
+        return false;
+
+    /* 2. Some on the host. */
+    draft->host_experts = draft->model->expert_count;
+    if (!fit_shape(draft, context))
+        return false;
+    bring_experts_back(draft);
+    return true;
+}
+
+static bool choose_freely(struct draft *draft)
+{
+    /* 1. All experts on the device, and a fair context or more. */
+    if (fit_shape(draft, fair_context(draft->model))) {
+        grow_context(draft, CONTEXT_SPARE_WINDOWS);
+        return true;
+    }
+
+    /* 2. All experts on the device, the leanest shape, and a shorter context. */
+    if (!draft->backend->spills)
+        return fit_context(draft, 0);
+    if (fit_context(draft, LEAST_CONTEXT))
+        return true;
+
+    /* 3. Some on the host, and a fair context. */
+    if (choose_for_context(draft, fair_context(draft->model)))
+        return true;
+
+    /* 4. The experts on the host, the leanest shape, and whatever context fits. */
+    if (!fit_context(draft, 0))
+        return false;
+    bring_experts_back(draft);
+    return true;
+}
+
+static uint32_t count_favoured_experts(struct draft draft)
+{
+    bool is_short = !draft.host_experts && draft.context < fair_context(draft.model);
+    return is_short && choose_for_context(&draft, fair_context(draft.model)) ? draft.host_experts : 0;
 }
 
 static uint64_t budget_of(const struct dg_backend *backend, uint64_t vram)
@@ -157,8 +216,8 @@ int dg_plan_make(struct dg_plan *plan, const struct dg_backend *backend, const s
         return dg_fail(error, DG_INVALID, "a context of %u tokens leaves no room beside a canvas of %u",
                        context, model->canvas);
     uint64_t budget = budget_of(backend, vram);
-    struct draft draft = {.backend = backend, .model = model, .context = context};
-    if (!choose(&draft, context, budget))
+    struct draft draft = {.backend = backend, .model = model, .budget = budget};
+    if (!(context ? choose_for_context(&draft, context) : choose_freely(&draft)))
         return dg_fail(
             error, DG_NO_MEMORY,
             "not enough memory on %.200s: the model with a context of %u tokens%s needs %.2f GiB (%llu "
@@ -168,12 +227,12 @@ int dg_plan_make(struct dg_plan *plan, const struct dg_backend *backend, const s
             vram ? "--vram allows" : "the default --vram is", dg_gib(budget), (unsigned long long)budget,
             dg_gib(backend->free_bytes));
 
-    if (backend->accelerated)
-        grow(&draft, &draft.spare_windows, MOST_SPARE_WINDOWS, budget);
-    else
-        grow(&draft, &draft.spare_windows, PROCESSOR_SPARE_WINDOWS,
-             MIN(budget, footprint(&draft) + PROCESSOR_CACHE_BYTES));
-    *plan = (struct dg_plan){.capacity = capacity_of(&draft), .budget = budget, .bytes = footprint(&draft)};
+    uint32_t favoured_experts = context ? 0 : count_favoured_experts(draft);
+    grow_cache(&draft);
+    *plan = (struct dg_plan){.capacity = capacity_of(&draft),
+                             .budget = budget,
+                             .bytes = footprint(&draft),
+                             .favoured_experts = favoured_experts};
     return 0;
 }
 
@@ -190,4 +249,8 @@ void dg_plan_log(const struct dg_plan *plan, const struct dg_backend *backend, c
            (unsigned long long)capacity->global_pages * DG_PAGE_TOKENS,
            (unsigned long long)capacity->sliding_pages * DG_PAGE_TOKENS);
     dg_log("batches: up to %u rows from up to %u requests", capacity->batch_rows, capacity->slots);
+    if (plan->favoured_experts)
+        dg_log("the context and batches are small so that every expert stays on the device; --context %u "
+               "would leave %u of each layer's %u in host memory instead, which is slower",
+               fair_context(model), plan->favoured_experts, model->expert_count);
 }

@@ -8,6 +8,9 @@ struct dg_plan {
     struct dg_capacity capacity;
     uint64_t budget; /* what the daemon may take */
     uint64_t bytes;  /* what it will */
+
+    uint32_t
+        favoured_experts; /* of each layer's, those kept on the device at the cost of a shorter context */
 };
 
 /* `vram` and `context` are the settings, 0 where left to the plan. Returns 0, or -1 with `error` filled. */

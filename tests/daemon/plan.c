@@ -93,6 +93,28 @@ START_TEST(a_small_card_keeps_as_many_experts_as_fit)
 }
 END_TEST
 
+START_TEST(a_short_context_comes_with_the_price_of_a_longer_one)
+{
+    int short_plans = 0;
+    spills = true;
+    for (uint64_t vram = 15 * GIB; vram < 20 * GIB; vram += GIB / 16) {
+        ck_assert_int_eq(make(24 * GIB, vram, 0), 0);
+        uint32_t favoured = plan.favoured_experts;
+        ck_assert_int_eq(favoured > 0, plan.capacity.context < 32768);
+        if (!favoured)
+            continue;
+        short_plans++;
+        ck_assert_uint_eq(plan.capacity.host_experts, 0);
+        ck_assert_int_eq(make(24 * GIB, vram, 32768), 0);
+        ck_assert_uint_eq(plan.capacity.host_experts, favoured);
+        ck_assert_uint_eq(plan.capacity.batch_rows, 2048);
+        ck_assert_int_eq(make(24 * GIB, vram, 8192), 0);
+        ck_assert_uint_eq(plan.favoured_experts, 0);
+    }
+    ck_assert_int_gt(short_plans, 0);
+}
+END_TEST
+
 START_TEST(a_processor_with_20_gib_free_takes_the_model)
 {
     struct dg_backend *backend = &ledger_open()->backend;
@@ -119,6 +141,7 @@ TEST_SUITE(plan)
     tcase_add_test(tests, a_huge_card_is_not_filled);
     tcase_add_loop_test(tests, every_budget_is_kept_or_refused_with_its_sizes, 0, 2);
     tcase_add_loop_test(tests, a_small_card_keeps_as_many_experts_as_fit, 0, 2);
+    tcase_add_test(tests, a_short_context_comes_with_the_price_of_a_longer_one);
     tcase_add_test(tests, a_processor_with_20_gib_free_takes_the_model);
     tcase_add_test(tests, impossible_contexts_are_refused);
 }
