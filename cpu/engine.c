@@ -124,7 +124,7 @@ struct dg_engine *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, c
     }
     engine->backend.ops = ops;
     engine->backend.tier = tier;
-    dg_host_describe(&engine->backend);
+    dg_host_describe(&engine->backend, "");
     return engine;
 }
 

@@ -4,7 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
+
+enum { LINE_BYTES = 1024 };
 
 /* Copies the value from the first line of the form "name : value". Leaves `value` alone if there is none. */
 static void read_field(char *value, size_t size, const char *path, const char *name)
@@ -12,7 +15,7 @@ static void read_field(char *value, size_t size, const char *path, const char *n
     FILE *file = fopen(path, "re");
     if (!file)
         return;
-    char line[256];
+    char line[LINE_BYTES];
     while (fgets(line, sizeof line, file)) {
         if (strncmp(line, name, strlen(name)) == 0) {
             const char *start = line + strlen(name);
@@ -24,27 +27,42 @@ static void read_field(char *value, size_t size, const char *path, const char *n
     fclose(file);
 }
 
-/* The number in a field; 0 if there is none. */
-static uint64_t read_number(const char *path, const char *name)
+/* The tightest of a limit over this process's cgroup and all above it, or UINT64_MAX. The file holds "max",
+ * an amount, or an amount and the period to divide it by. */
+static uint64_t cgroup_limit(const char *root, const char *name)
 {
-    char value[32] = "";
-    read_field(value, sizeof value, path, name);
-    return strtoull(value, NULL, 10);
+    char path[PATH_MAX], group[LINE_BYTES] = "";
+    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
+    read_field(group, sizeof group, path, "0::");
+    uint64_t least = UINT64_MAX;
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        char text[64] = "", *rest;
+        *end = '\0';
+        snprintf(path, sizeof path, "%s/sys/fs/cgroup%s/%s", root, group, name);
+        read_field(text, sizeof text, path, "");
+        uint64_t amount = strtoull(text, &rest, 10), period = strtoull(rest, NULL, 10);
+        if (amount)
+            least = MIN(least, period ? howmany(amount, period) : amount);
+    }
+    return least;
 }
 
-void dg_host_describe(struct dg_backend *backend)
+void dg_host_describe(struct dg_backend *backend, const char *root)
 {
+    char path[PATH_MAX], kib[32] = "";
     snprintf(backend->device, sizeof backend->device, "CPU");
-    read_field(backend->device, sizeof backend->device, "/proc/cpuinfo", "model name");
+    snprintf(path, sizeof path, "%s/proc/cpuinfo", root);
+    read_field(backend->device, sizeof backend->device, path, "model name");
 
-    uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    uint64_t limit = read_number("/sys/fs/cgroup/memory.max", ""); /* a container's */
-    uint64_t available = read_number("/proc/meminfo", "MemAvailable") * 1024;
-    backend->total_bytes = limit && limit < total ? limit : total;
-    backend->free_bytes = available && available < backend->total_bytes ? available : backend->total_bytes;
+    snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    read_field(kib, sizeof kib, path, "MemAvailable");
+    uint64_t available = strtoull(kib, NULL, 10) * 1024, limit = cgroup_limit(root, "memory.max");
+    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    backend->total_bytes = MIN(installed, limit);
+    backend->free_bytes = available ? MIN(available, backend->total_bytes) : backend->total_bytes;
 }
 
-uint32_t dg_count_cores(const cpu_set_t *allowed, const char *sys)
+uint32_t dg_count_cores(const cpu_set_t *allowed, const char *root)
 {
     char path[PATH_MAX];
     cpu_set_t cores; /* each by the first of its hardware threads */
@@ -53,19 +71,13 @@ uint32_t dg_count_cores(const cpu_set_t *allowed, const char *sys)
         if (!CPU_ISSET(cpu, allowed))
             continue;
         char siblings[32] = "";
-        snprintf(path, sizeof path, "%s/devices/system/cpu/cpu%d/topology/thread_siblings_list", sys, cpu);
+        snprintf(path, sizeof path, "%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", root,
+                 cpu);
         read_field(siblings, sizeof siblings, path, "");
         CPU_SET(*siblings ? strtoul(siblings, NULL, 10) : (size_t)cpu, &cores);
     }
-    uint64_t count = CPU_COUNT(&cores);
-
-    char share[64] = "", *rest; /* "QUOTA PERIOD", where the quota may be "max" */
-    snprintf(path, sizeof path, "%s/fs/cgroup/cpu.max", sys);
-    read_field(share, sizeof share, path, "");
-    uint64_t quota = strtoull(share, &rest, 10), period = strtoull(rest, NULL, 10);
-    if (quota && period && (quota + period - 1) / period < count)
-        count = (quota + period - 1) / period;
-    return count ? (uint32_t)count : 1;
+    uint64_t count = CPU_COUNT(&cores), quota = cgroup_limit(root, "cpu.max");
+    return (uint32_t)MAX(MIN(count, quota), 1);
 }
 
 uint32_t dg_host_cores(void)
@@ -73,5 +85,5 @@ uint32_t dg_host_cores(void)
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed)) /* there are more processors than a set holds */
         memset(&allowed, 0xff, sizeof allowed);
-    return dg_count_cores(&allowed, "/sys");
+    return dg_count_cores(&allowed, "");
 }

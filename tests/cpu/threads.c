@@ -1,4 +1,4 @@
-/* The team, and the count of cores. */
+/* The team, and what the host allows. */
 #include <ftw.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -76,35 +76,59 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-static uint32_t cores_of(unsigned mask, const char *sys)
+static uint32_t cores_of(unsigned mask, const char *root)
 {
     cpu_set_t allowed;
     CPU_ZERO(&allowed);
     for (int cpu = 0; cpu < 32; cpu++)
         if (mask >> cpu & 1)
             CPU_SET(cpu, &allowed);
-    return dg_count_cores(&allowed, sys);
+    return dg_count_cores(&allowed, root);
 }
 
 START_TEST(cores_are_counted_once_and_within_the_quota)
 {
-    char sys[] = "/tmp/dgemma-sys-XXXXXX", name[128];
-    ck_assert_ptr_nonnull(mkdtemp(sys));
-    ck_assert_uint_eq(cores_of(0x7f, sys), 7);
+    char root[] = "/tmp/dgemma-sys-XXXXXX", name[128];
+    ck_assert_ptr_nonnull(mkdtemp(root));
+    ck_assert_uint_eq(cores_of(0x7f, root), 7);
 
     static const char *const siblings[] = {"0,2\n", "1,3\n", "0,2\n", "1,3\n", "4-5\n", "4-5\n", "6\n"};
     for (int cpu = 0; cpu < 7; cpu++) {
-        snprintf(name, sizeof name, "devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-        write_file(sys, name, siblings[cpu]);
+        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+        write_file(root, name, siblings[cpu]);
     }
-    write_file(sys, "fs/cgroup/cpu.max", "max 100000\n");
-    ck_assert_uint_eq(cores_of(0x7f, sys), 4);
-    ck_assert_uint_eq(cores_of(0x05, sys), 1);
-    ck_assert_uint_eq(cores_of(0x2c, sys), 3);
-    write_file(sys, "fs/cgroup/cpu.max", "150000 100000\n");
-    ck_assert_uint_eq(cores_of(0x7f, sys), 2);
-    ck_assert_uint_eq(cores_of(0x01, sys), 1);
-    nftw(sys, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    write_file(root, "sys/fs/cgroup/cpu.max", "max 100000\n");
+    ck_assert_uint_eq(cores_of(0x7f, root), 4);
+    ck_assert_uint_eq(cores_of(0x05, root), 1);
+    ck_assert_uint_eq(cores_of(0x2c, root), 3);
+    write_file(root, "sys/fs/cgroup/cpu.max", "150000 100000\n");
+    ck_assert_uint_eq(cores_of(0x7f, root), 2);
+    ck_assert_uint_eq(cores_of(0x01, root), 1);
+    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+END_TEST
+
+START_TEST(a_service_keeps_to_the_limits_of_its_cgroup_and_those_above)
+{
+    char root[] = "/tmp/dgemma-sys-XXXXXX";
+    struct dg_backend backend;
+    ck_assert_ptr_nonnull(mkdtemp(root));
+    write_file(root, "proc/meminfo", "MemFree: 5 kB\nMemAvailable:    2048 kB\n");
+    write_file(root, "proc/self/cgroup", "1:cpu:/other\n0::/a.slice/b.service\n");
+    write_file(root, "sys/fs/cgroup/other/cpu.max", "100000 100000\n");
+    write_file(root, "sys/fs/cgroup/a.slice/b.service/cpu.max", "500000 100000\n");
+    write_file(root, "sys/fs/cgroup/a.slice/b.service/memory.max", "max\n");
+    dg_host_describe(&backend, root);
+    ck_assert_uint_eq(backend.free_bytes, 2 << 20);
+    ck_assert_uint_eq(cores_of(0xffff, root), 5);
+
+    write_file(root, "sys/fs/cgroup/a.slice/cpu.max", "300000 100000\n");
+    write_file(root, "sys/fs/cgroup/a.slice/memory.max", "1048576\n");
+    dg_host_describe(&backend, root);
+    ck_assert_uint_eq(backend.total_bytes, 1 << 20);
+    ck_assert_uint_eq(backend.free_bytes, 1 << 20);
+    ck_assert_uint_eq(cores_of(0xffff, root), 3);
+    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 END_TEST
 
@@ -112,4 +136,5 @@ TEST_SUITE(threads)
 {
     tcase_add_loop_test(tests, every_task_runs_once, 0, 2);
     tcase_add_test(tests, cores_are_counted_once_and_within_the_quota);
+    tcase_add_test(tests, a_service_keeps_to_the_limits_of_its_cgroup_and_those_above);
 }
