@@ -8,6 +8,8 @@
 #include "cpu/fast/state.h"
 #include "cpu/host.h"
 
+enum { LEAST_PAGE_BYTES = 4096 };
+
 static struct dg_operand carve_operand(struct dg_arena *arena, uint64_t rows, uint64_t columns)
 {
     struct dg_operand operand;
@@ -54,7 +56,7 @@ static void lay_out(struct dg_engine *engine, struct dg_arena *arena)
     dg_fast_lay_out_products(fast, arena);
     dg_fast_lay_out_head(fast, arena);
     dg_fast_lay_out_conditioning(fast, arena);
-    fast->scratch_bytes = roundup(fast->scratch_bytes, 4096);
+    fast->scratch_bytes = roundup(fast->scratch_bytes, LEAST_PAGE_BYTES);
     fast->scratch = dg_carve(arena, fast->threads, fast->scratch_bytes);
 }
 
@@ -65,20 +67,14 @@ static uint64_t footprint(const struct dg_backend *backend, const struct dg_mode
     return dg_cpu_footprint(&scrap.engine, lay_out, model, capacity);
 }
 
-/* Only ever a help: an old kernel refuses the advice, and all still works. */
-static void advise(const void *start, size_t bytes, int advice)
-{
-    size_t slack = (uintptr_t)start % sysconf(_SC_PAGESIZE);
-    madvise((char *)start - slack, bytes + slack, advice);
-}
-
-/* Returns the matrix's size. */
+/* Reads a byte of every page, and returns the matrix's size. Not every kernel can be asked to do that. */
 static uint64_t bring_in(const struct dg_matrix *matrix)
 {
     if (!matrix->data)
         return 0;
-    advise(matrix->data, dg_matrix_row(matrix, matrix->count - 1, matrix->rows) - matrix->data,
-           MADV_POPULATE_READ);
+    size_t span = dg_matrix_row(matrix, matrix->count - 1, matrix->rows) - matrix->data;
+    for (size_t at = 0; at < span; at += LEAST_PAGE_BYTES)
+        (void)((const volatile uint8_t *)matrix->data)[at];
     return (uint64_t)matrix->count * matrix->rows * dg_type_bytes(matrix->type, matrix->columns);
 }
 
@@ -105,6 +101,13 @@ static int bring_in_weights(const struct dg_model *model, dg_progress_fn *progre
     return 0;
 }
 
+/* Not for the cache, of which little may ever be written. If the kernel refuses, all still works. */
+static void ask_for_huge_pages(const struct dg_fast *fast)
+{
+    char *start = (char *)fast->residual - (uintptr_t)fast->residual % sysconf(_SC_PAGESIZE);
+    madvise(start, (char *)fast->engine.memory + fast->engine.backend.host_bytes - start, MADV_HUGEPAGE);
+}
+
 static int load(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,
                 dg_progress_fn *progress, void *user, struct dg_error *error)
 {
@@ -112,9 +115,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
     if (dg_cpu_reserve(&fast->engine, lay_out, model, capacity, error) ||
         bring_in_weights(model, progress, user, error))
         return -1;
-    /* Not for the cache, of which little may ever be written. */
-    advise(fast->residual, (char *)fast->engine.memory + backend->host_bytes - (char *)fast->residual,
-           MADV_HUGEPAGE);
+    ask_for_huge_pages(fast);
     fast->team = dg_team_open(fast->threads, error);
     return fast->team ? 0 : -1;
 }
