@@ -4,30 +4,26 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "cpu/host.h"
 
 enum { CACHE_LINE = 64 };
 
-void *dg_carve(struct dg_arena *arena, uint64_t count, uint64_t bytes_each)
+void *dg_carve(struct dg_carving *carving, uint64_t count, uint64_t bytes_each)
 {
-    void *start = arena->memory ? arena->memory + arena->used : NULL;
-    arena->used += (count * bytes_each + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    void *start = carving->memory ? carving->memory + carving->used : NULL;
+    carving->used += roundup(count * bytes_each, CACHE_LINE);
     return start;
-}
-
-static size_t larger(size_t a, size_t b)
-{
-    return a > b ? a : b;
 }
 
 size_t dg_widest_row(const struct dg_model *model)
 {
     size_t widest =
-        larger(larger(model->hidden, model->expert_count), larger(model->dense_width, model->expert_width));
+        MAX(MAX(model->hidden, model->expert_count), MAX(model->dense_width, model->expert_width));
     for (uint32_t i = 0; i < model->layer_count; i++)
-        widest = larger(widest, (size_t)model->heads * model->layers[i].head_size);
+        widest = MAX(widest, (size_t)model->heads * model->layers[i].head_size);
     return widest;
 }
 
@@ -35,13 +31,13 @@ size_t dg_widest_row(const struct dg_model *model)
 static uint64_t point_arrays(struct dg_engine *engine, dg_layout_fn *lay_out, void *memory)
 {
     const struct dg_capacity *capacity = &engine->capacity;
-    struct dg_arena arena = {memory, 0};
-    engine->slots = dg_carve(&arena, (uint64_t)capacity->slots * engine->model->canvas,
+    struct dg_carving carving = {memory, 0};
+    engine->slots = dg_carve(&carving, (uint64_t)capacity->slots * engine->model->canvas,
                              engine->model->hidden * sizeof(float));
-    engine->slot_widths = dg_carve(&arena, capacity->slots, sizeof *engine->slot_widths);
-    engine->tokens = dg_carve(&arena, capacity->batch_rows, sizeof *engine->tokens);
-    lay_out(engine, &arena);
-    return arena.used;
+    engine->slot_widths = dg_carve(&carving, capacity->slots, sizeof *engine->slot_widths);
+    engine->tokens = dg_carve(&carving, capacity->batch_rows, sizeof *engine->tokens);
+    lay_out(engine, &carving);
+    return carving.used;
 }
 
 uint64_t dg_cpu_footprint(struct dg_engine *scrap, dg_layout_fn *lay_out, const struct dg_model *model,

@@ -33,15 +33,15 @@ struct dg_engine {
 };
 
 /* Hands out consecutive arrays, each on a cache line. Without `memory` it only counts. */
-struct dg_arena {
+struct dg_carving {
     char *memory;
     uint64_t used;
 };
 
-void *dg_carve(struct dg_arena *arena, uint64_t count, uint64_t bytes_each);
+void *dg_carve(struct dg_carving *carving, uint64_t count, uint64_t bytes_each);
 
 /* Carves a back end's own arrays, for the engine's model and capacity. */
-typedef void dg_layout_fn(struct dg_engine *engine, struct dg_arena *arena);
+typedef void dg_layout_fn(struct dg_engine *engine, struct dg_carving *carving);
 
 /* Allocates `size` bytes of zeros that begin with an engine. Returns NULL on failure. */
 struct dg_engine *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, const char *tier,

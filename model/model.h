@@ -12,7 +12,7 @@
 #include "model/error.h"
 #include "model/quant.h"
 
-enum { DG_MAX_EXPERTS = 512, DG_MAX_EXPERTS_USED = 16 };
+enum { DG_MAX_EXPERTS = 512, DG_MAX_EXPERTS_USED = 16, DG_MAX_HEAD_SIZE = 512 };
 
 struct dg_gguf;
 

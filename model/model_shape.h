@@ -4,8 +4,6 @@
 
 #include "model/model.h"
 
-enum { DG_MAX_HEAD_SIZE = 512 };
-
 /* Sizes of the two kinds of layer; index by `sliding`. */
 struct dg_attention_shape {
     uint32_t head_size;

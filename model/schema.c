@@ -14,8 +14,8 @@ enum {
 };
 
 /* A oneOf, whose branches are compared once they are built. */
-struct dg_choice {
-    struct dg_choice *next;
+struct dg_one_of {
+    struct dg_one_of *next;
     const struct dg_value *branches;
     const struct dg_node *nodes[];
 };
@@ -107,14 +107,14 @@ const struct dg_value *dg_compiler_follow(struct dg_compiler *compiler, const st
 static void note_choice(struct dg_compiler *compiler, const struct dg_value *schema,
                         const struct dg_value *branches)
 {
-    for (const struct dg_choice *known = compiler->choices; known; known = known->next)
+    for (const struct dg_one_of *known = compiler->choices; known; known = known->next)
         if (known->branches == branches || !dg_compiler_spend(compiler, 1, 0))
             return;
-    struct dg_choice *choice =
+    struct dg_one_of *choice =
         dg_compiler_keep(compiler, NULL, sizeof *choice + branches->count * sizeof *choice->nodes);
     if (!choice)
         return;
-    *choice = (struct dg_choice){compiler->choices, branches};
+    *choice = (struct dg_one_of){compiler->choices, branches};
     compiler->choices = choice;
     for (size_t i = 0; i < branches->count; i++) {
         struct dg_terms terms = {.terms = {{schema, DG_TERM_PLAIN}}, .count = 1};
@@ -124,7 +124,7 @@ static void note_choice(struct dg_compiler *compiler, const struct dg_value *sch
 }
 
 /* Where no value fits two branches, oneOf is anyOf. */
-static void check_choice(struct dg_compiler *compiler, const struct dg_choice *choice)
+static void check_choice(struct dg_compiler *compiler, const struct dg_one_of *choice)
 {
     for (size_t i = 0; i < choice->branches->count; i++)
         for (size_t j = 0; j < i; j++)
@@ -279,7 +279,7 @@ const struct dg_node *dg_schema_compile(const struct dg_value *schema,
         compiler.unbuilt = entry->unbuilt;
         build(&compiler, entry);
     }
-    for (const struct dg_choice *choice = compiler.choices; choice && !compiler.failed; choice = choice->next)
+    for (const struct dg_one_of *choice = compiler.choices; choice && !compiler.failed; choice = choice->next)
         check_choice(&compiler, choice);
     dg_compiler_weigh(&compiler);
     if (!compiler.failed &&

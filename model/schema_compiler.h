@@ -39,7 +39,7 @@ struct dg_compiler {
     struct dg_error *error;
     bool failed;
     struct dg_entry *newest, *unbuilt, *buckets[DG_NODE_BUCKETS];
-    struct dg_choice *choices;
+    struct dg_one_of *choices;
     struct dg_text shapes, words; /* of the node being built, as arrays */
 };
 

@@ -9,7 +9,6 @@
 #include "cpu/fast/state.h"
 
 enum {
-    MOST_HEAD_SIZE = 512,
     SWEEP_QUERIES = 64,
     SPAN_PAGES = 4, /* whose scores are held at a time */
     SPAN_TOKENS = SPAN_PAGES * DG_PAGE_TOKENS,
@@ -32,7 +31,7 @@ struct running {
 
 /* A sweep's scratch. */
 struct sheet {
-    float queries[SWEEP_QUERIES * (MOST_HEAD_SIZE + 16)], sums[SWEEP_QUERIES * (MOST_HEAD_SIZE + 16)];
+    float queries[SWEEP_QUERIES * (DG_MAX_HEAD_SIZE + 16)], sums[SWEEP_QUERIES * (DG_MAX_HEAD_SIZE + 16)];
     float scores[SWEEP_QUERIES][SPAN_TOKENS];
     struct running softmaxes[SWEEP_QUERIES];
     struct dg_view views[SWEEP_QUERIES];
@@ -45,26 +44,26 @@ static size_t page_halves(const struct dg_layer *layer)
     return (size_t)layer->kv_heads * 2 * DG_PAGE_TOKENS * layer->head_size;
 }
 
-void dg_fast_lay_out_attention(struct dg_fast *fast, struct dg_arena *arena)
+void dg_fast_lay_out_attention(struct dg_fast *fast, struct dg_carving *carving)
 {
     const struct dg_model *model = fast->engine.model;
     const struct dg_capacity *capacity = &fast->engine.capacity;
     uint64_t rows = capacity->batch_rows, segments = capacity->segments, largest_page = 0;
-    fast->pools = dg_carve(arena, model->layer_count, sizeof *fast->pools);
+    fast->pools = dg_carve(carving, model->layer_count, sizeof *fast->pools);
     for (uint32_t i = 0; i < model->layer_count; i++) {
         const struct dg_layer *layer = &model->layers[i];
         uint64_t bytes = page_halves(layer) * sizeof(uint16_t);
         uint16_t *pool =
-            dg_carve(arena, layer->sliding ? capacity->sliding_pages : capacity->global_pages, bytes);
+            dg_carve(carving, layer->sliding ? capacity->sliding_pages : capacity->global_pages, bytes);
         if (fast->pools)
             fast->pools[i] = pool;
         largest_page = MAX(largest_page, bytes);
     }
-    fast->canvas_pool = dg_carve(arena, rows / DG_PAGE_TOKENS + segments, largest_page);
-    fast->canvas_starts = dg_carve(arena, segments, sizeof *fast->canvas_starts);
-    fast->sweeps = dg_carve(arena, (rows + segments * PARTS) * model->heads, sizeof *fast->sweeps);
+    fast->canvas_pool = dg_carve(carving, rows / DG_PAGE_TOKENS + segments, largest_page);
+    fast->canvas_starts = dg_carve(carving, segments, sizeof *fast->canvas_starts);
+    fast->sweeps = dg_carve(carving, (rows + segments * PARTS) * model->heads, sizeof *fast->sweeps);
     fast->parts =
-        dg_carve(arena, segments * model->heads * PARTS, (MOST_HEAD_SIZE + PART_EXTRA) * sizeof(float));
+        dg_carve(carving, segments * model->heads * PARTS, (DG_MAX_HEAD_SIZE + PART_EXTRA) * sizeof(float));
     fast->scratch_bytes = MAX(fast->scratch_bytes, sizeof(struct sheet));
 }
 
@@ -108,7 +107,7 @@ static void turn_row(void *user, uint32_t row, uint32_t member)
     const struct dg_layer *layer = fast->layer;
     struct dg_token token = fast->engine.tokens[row];
     size_t size = layer->head_size;
-    float cosines[MOST_HEAD_SIZE / 2], sines[MOST_HEAD_SIZE / 2];
+    float cosines[DG_MAX_HEAD_SIZE / 2], sines[DG_MAX_HEAD_SIZE / 2];
     for (size_t i = 0; i < size / 2; i++)
         sincosf((float)(token.segment->start + token.index) * layer->rope_rates[i], &sines[i], &cosines[i]);
 
@@ -148,7 +147,7 @@ static void store_pages(void *user, uint32_t task, uint32_t member)
         struct dg_token token = fast->engine.tokens[row];
         struct place place = place_of(fast, token.segment, kv_head, token.segment->start + token.index);
         size_t from = (row * fast->layer->kv_heads + kv_head) * size;
-        uint16_t key[MOST_HEAD_SIZE];
+        uint16_t key[DG_MAX_HEAD_SIZE];
         fast->kernels->narrow(key, fast->keys + from, size);
         for (size_t i = 0; i < size; i++)
             place.keys[i * DG_PAGE_TOKENS + place.index] = key[i];

@@ -10,54 +10,55 @@
 
 enum { LEAST_PAGE_BYTES = 4096 };
 
-static struct dg_operand carve_operand(struct dg_arena *arena, uint64_t rows, uint64_t columns)
+static struct dg_operand carve_operand(struct dg_carving *carving, uint64_t rows, uint64_t columns)
 {
     struct dg_operand operand;
-    operand.values = dg_carve(arena, rows * columns, sizeof *operand.values);
-    operand.codes = dg_carve(arena, rows * columns, sizeof *operand.codes);
-    operand.units = dg_carve(arena, rows, sizeof *operand.units);
+    operand.values = dg_carve(carving, rows * columns, sizeof *operand.values);
+    operand.codes = dg_carve(carving, rows * columns, sizeof *operand.codes);
+    operand.units = dg_carve(carving, rows, sizeof *operand.units);
     return operand;
 }
 
-static struct dg_ffn_rows carve_ffn(struct dg_arena *arena, uint64_t rows, uint64_t width, uint64_t hidden)
+static struct dg_ffn_rows carve_ffn(struct dg_carving *carving, uint64_t rows, uint64_t width,
+                                    uint64_t hidden)
 {
     struct dg_ffn_rows ffn;
-    ffn.hidden = carve_operand(arena, rows, width);
-    ffn.ups = dg_carve(arena, rows * width, sizeof(float));
-    ffn.out = dg_carve(arena, rows * hidden, sizeof(float));
+    ffn.hidden = carve_operand(carving, rows, width);
+    ffn.ups = dg_carve(carving, rows * width, sizeof(float));
+    ffn.out = dg_carve(carving, rows * hidden, sizeof(float));
     return ffn;
 }
 
 /* What lasts from batch to batch comes first, and `residual` begins the rest. */
-static void lay_out(struct dg_engine *engine, struct dg_arena *arena)
+static void lay_out(struct dg_engine *engine, struct dg_carving *carving)
 {
     struct dg_fast *fast = (struct dg_fast *)engine;
     const struct dg_model *model = engine->model;
     uint64_t rows = engine->capacity.batch_rows, picks = rows * model->experts_used;
     uint64_t hidden = model->hidden, widest = dg_widest_row(model);
     fast->scratch_bytes = 0;
-    dg_fast_lay_out_attention(fast, arena);
+    dg_fast_lay_out_attention(fast, carving);
 
-    fast->residual = dg_carve(arena, rows * hidden, sizeof(float));
-    fast->normed = carve_operand(arena, rows, hidden);
-    fast->queries = dg_carve(arena, rows * widest, sizeof(float));
-    fast->keys = dg_carve(arena, rows * widest, sizeof(float));
-    fast->values = dg_carve(arena, rows * widest, sizeof(float));
-    fast->attended = carve_operand(arena, rows, widest);
-    fast->dense = carve_ffn(arena, rows, model->dense_width, hidden);
-    fast->router_input = dg_carve(arena, rows * hidden, sizeof(float));
-    fast->router_scores = dg_carve(arena, rows * model->expert_count, sizeof(float));
-    fast->expert_input = carve_operand(arena, rows, hidden);
-    fast->choices = dg_carve(arena, picks, sizeof *fast->choices);
-    fast->places = dg_carve(arena, picks, sizeof *fast->places);
-    fast->members = dg_carve(arena, picks, sizeof *fast->members);
-    fast->experts = carve_ffn(arena, picks, model->expert_width, hidden);
+    fast->residual = dg_carve(carving, rows * hidden, sizeof(float));
+    fast->normed = carve_operand(carving, rows, hidden);
+    fast->queries = dg_carve(carving, rows * widest, sizeof(float));
+    fast->keys = dg_carve(carving, rows * widest, sizeof(float));
+    fast->values = dg_carve(carving, rows * widest, sizeof(float));
+    fast->attended = carve_operand(carving, rows, widest);
+    fast->dense = carve_ffn(carving, rows, model->dense_width, hidden);
+    fast->router_input = dg_carve(carving, rows * hidden, sizeof(float));
+    fast->router_scores = dg_carve(carving, rows * model->expert_count, sizeof(float));
+    fast->expert_input = carve_operand(carving, rows, hidden);
+    fast->choices = dg_carve(carving, picks, sizeof *fast->choices);
+    fast->places = dg_carve(carving, picks, sizeof *fast->places);
+    fast->members = dg_carve(carving, picks, sizeof *fast->members);
+    fast->experts = carve_ffn(carving, picks, model->expert_width, hidden);
 
-    dg_fast_lay_out_products(fast, arena);
-    dg_fast_lay_out_head(fast, arena);
-    dg_fast_lay_out_conditioning(fast, arena);
+    dg_fast_lay_out_products(fast, carving);
+    dg_fast_lay_out_head(fast, carving);
+    dg_fast_lay_out_conditioning(fast, carving);
     fast->scratch_bytes = roundup(fast->scratch_bytes, LEAST_PAGE_BYTES);
-    fast->scratch = dg_carve(arena, fast->threads, fast->scratch_bytes);
+    fast->scratch = dg_carve(carving, fast->threads, fast->scratch_bytes);
 }
 
 static uint64_t footprint(const struct dg_backend *backend, const struct dg_model *model,

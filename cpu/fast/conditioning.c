@@ -20,11 +20,11 @@ struct sheet {
     float row[SLICE];
 };
 
-void dg_fast_lay_out_conditioning(struct dg_fast *fast, struct dg_arena *arena)
+void dg_fast_lay_out_conditioning(struct dg_fast *fast, struct dg_carving *carving)
 {
     const struct dg_model *model = fast->engine.model;
     uint64_t rows = model->canvas ? MIN(fast->engine.capacity.output_rows, DG_LOGIT_ROWS) : 0;
-    fast->flat_sums = dg_carve(arena, PARTS * rows * model->hidden, sizeof *fast->flat_sums);
+    fast->flat_sums = dg_carve(carving, PARTS * rows * model->hidden, sizeof *fast->flat_sums);
     fast->scratch_bytes = MAX(fast->scratch_bytes, sizeof(struct sheet));
 }
 

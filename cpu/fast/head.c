@@ -23,27 +23,27 @@ struct distribution {
     double total, entropy;
 };
 
-static struct distribution carve_distribution(const struct dg_fast *fast, struct dg_arena *arena)
+static struct distribution carve_distribution(const struct dg_fast *fast, struct dg_carving *carving)
 {
     const struct dg_model *model = fast->engine.model;
     struct distribution p = {
         .fast = fast, .size = model->vocabulary, .blocks = howmany(model->vocabulary, DG_BLOCK_TOKENS)};
-    p.tops = dg_carve(arena, p.blocks, sizeof *p.tops);
-    p.totals = dg_carve(arena, p.blocks, sizeof *p.totals);
-    p.spare = dg_carve(arena, MAX(p.blocks, model->hidden), sizeof *p.spare);
-    p.short_logits = dg_carve(arena, p.size, sizeof *p.short_logits);
-    p.short_tokens = dg_carve(arena, p.size, sizeof *p.short_tokens);
-    p.terms = dg_carve(arena, p.blocks, DG_BLOCK_TOKENS * sizeof *p.terms);
+    p.tops = dg_carve(carving, p.blocks, sizeof *p.tops);
+    p.totals = dg_carve(carving, p.blocks, sizeof *p.totals);
+    p.spare = dg_carve(carving, MAX(p.blocks, model->hidden), sizeof *p.spare);
+    p.short_logits = dg_carve(carving, p.size, sizeof *p.short_logits);
+    p.short_tokens = dg_carve(carving, p.size, sizeof *p.short_tokens);
+    p.terms = dg_carve(carving, p.blocks, DG_BLOCK_TOKENS * sizeof *p.terms);
     return p;
 }
 
-void dg_fast_lay_out_head(struct dg_fast *fast, struct dg_arena *arena)
+void dg_fast_lay_out_head(struct dg_fast *fast, struct dg_carving *carving)
 {
     /* An odd number of cache lines, so that the rows fall in different sets. */
     fast->logit_stride = roundup(fast->engine.model->vocabulary, DG_BLOCK_TOKENS) + 5 * 16;
-    fast->logits = dg_carve(arena, MIN(fast->engine.capacity.output_rows, DG_LOGIT_ROWS),
+    fast->logits = dg_carve(carving, MIN(fast->engine.capacity.output_rows, DG_LOGIT_ROWS),
                             fast->logit_stride * sizeof *fast->logits);
-    struct dg_arena scratch = {0};
+    struct dg_carving scratch = {0};
     carve_distribution(fast, &scratch);
     fast->scratch_bytes = MAX(fast->scratch_bytes, scratch.used);
 }
@@ -154,7 +154,7 @@ static void report(void *user, uint32_t index, uint32_t member)
     const struct dg_segment *segment = output->token.segment;
     size_t result = output->token.index - (segment->count - segment->outputs);
     float *logits = fast->logits + index * fast->logit_stride, uniform = segment->uniforms[result];
-    struct distribution p = carve_distribution(fast, &(struct dg_arena){dg_fast_scratch(fast, member), 0});
+    struct distribution p = carve_distribution(fast, &(struct dg_carving){dg_fast_scratch(fast, member), 0});
     describe(&p, logits, segment->temperature);
 
     segment->rows[result] = (struct dg_row){

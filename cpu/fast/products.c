@@ -4,10 +4,10 @@
 
 enum { MOST_PRODUCTS = 2 * DG_MAX_EXPERTS };
 
-void dg_fast_lay_out_products(struct dg_fast *fast, struct dg_arena *arena)
+void dg_fast_lay_out_products(struct dg_fast *fast, struct dg_carving *carving)
 {
-    fast->products = dg_carve(arena, MOST_PRODUCTS, sizeof *fast->products);
-    fast->slices = dg_carve(arena, dg_most_slices(MOST_PRODUCTS, fast->threads), sizeof *fast->slices);
+    fast->products = dg_carve(carving, MOST_PRODUCTS, sizeof *fast->products);
+    fast->slices = dg_carve(carving, dg_most_slices(MOST_PRODUCTS, fast->threads), sizeof *fast->slices);
     fast->scratch_bytes =
         MAX(fast->scratch_bytes, dg_product_scratch_bytes(dg_widest_row(fast->engine.model)));
 }

@@ -69,10 +69,10 @@ struct dg_fast {
 };
 
 /* Each file carves the arrays that it alone uses, and raises `scratch_bytes` to what its tasks need. */
-void dg_fast_lay_out_products(struct dg_fast *fast, struct dg_arena *arena);
-void dg_fast_lay_out_attention(struct dg_fast *fast, struct dg_arena *arena);
-void dg_fast_lay_out_head(struct dg_fast *fast, struct dg_arena *arena);
-void dg_fast_lay_out_conditioning(struct dg_fast *fast, struct dg_arena *arena);
+void dg_fast_lay_out_products(struct dg_fast *fast, struct dg_carving *carving);
+void dg_fast_lay_out_attention(struct dg_fast *fast, struct dg_carving *carving);
+void dg_fast_lay_out_head(struct dg_fast *fast, struct dg_carving *carving);
+void dg_fast_lay_out_conditioning(struct dg_fast *fast, struct dg_carving *carving);
 
 static inline void *dg_fast_scratch(const struct dg_fast *fast, uint32_t member)
 {

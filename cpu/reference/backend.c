@@ -2,36 +2,36 @@
 #include "cpu/reference.h"
 #include "cpu/reference/state.h"
 
-static void lay_out(struct dg_engine *engine, struct dg_arena *arena)
+static void lay_out(struct dg_engine *engine, struct dg_carving *carving)
 {
     struct dg_reference *state = (struct dg_reference *)engine;
     const struct dg_model *model = engine->model;
     const struct dg_capacity *capacity = &engine->capacity;
     uint64_t rows = capacity->batch_rows;
 
-    state->pools = dg_carve(arena, model->layer_count, sizeof *state->pools);
+    state->pools = dg_carve(carving, model->layer_count, sizeof *state->pools);
     for (uint32_t i = 0; i < model->layer_count; i++) {
         const struct dg_layer *layer = &model->layers[i];
         uint64_t pages = layer->sliding ? capacity->sliding_pages : capacity->global_pages;
         uint64_t page_bytes = sizeof(float) * DG_PAGE_TOKENS * layer->kv_heads * layer->head_size;
         struct dg_pool pool;
-        pool.keys = dg_carve(arena, pages, page_bytes);
-        pool.values = dg_carve(arena, pages, page_bytes);
+        pool.keys = dg_carve(carving, pages, page_bytes);
+        pool.values = dg_carve(carving, pages, page_bytes);
         if (state->pools)
             state->pools[i] = pool;
     }
-    state->choices = dg_carve(arena, rows * model->experts_used, sizeof *state->choices);
-    state->members = dg_carve(arena, rows, sizeof *state->members);
+    state->choices = dg_carve(carving, rows * model->experts_used, sizeof *state->choices);
+    state->members = dg_carve(carving, rows, sizeof *state->members);
     float **narrow[] = {&state->residual, &state->normed, &state->branch, &state->mixture};
     for (size_t i = 0; i < sizeof narrow / sizeof *narrow; i++)
-        *narrow[i] = dg_carve(arena, rows, model->hidden * sizeof(float));
+        *narrow[i] = dg_carve(carving, rows, model->hidden * sizeof(float));
     float **wide[] = {&state->queries,  &state->keys,  &state->values,
                       &state->attended, &state->gates, &state->ups};
     for (size_t i = 0; i < sizeof wide / sizeof *wide; i++)
-        *wide[i] = dg_carve(arena, rows, dg_widest_row(model) * sizeof(float));
+        *wide[i] = dg_carve(carving, rows, dg_widest_row(model) * sizeof(float));
     uint32_t head_rows = capacity->output_rows < DG_LOGIT_ROWS ? capacity->output_rows : DG_LOGIT_ROWS;
-    state->logits = dg_carve(arena, head_rows, model->vocabulary * sizeof(float));
-    state->scratch = dg_carve(arena, dg_reference_scratch_floats(model, capacity), sizeof(float));
+    state->logits = dg_carve(carving, head_rows, model->vocabulary * sizeof(float));
+    state->scratch = dg_carve(carving, dg_reference_scratch_floats(model, capacity), sizeof(float));
 }
 
 static uint64_t footprint(const struct dg_backend *backend, const struct dg_model *model,

@@ -172,7 +172,7 @@ static bool add_expert(const struct dg_reference *state, const struct dg_layer *
         if (state->choices[i].expert != expert)
             continue;
         memcpy(state->branch + count * hidden, state->normed + i / used * hidden, hidden * sizeof(float));
-        state->members[count++] = (struct dg_member){i / used, state->choices[i].weight};
+        state->members[count++] = (struct dg_expert_row){i / used, state->choices[i].weight};
     }
     if (!count)
         return false;

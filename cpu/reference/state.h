@@ -6,7 +6,7 @@
 #include "cpu/engine.h"
 
 /* A row that chose the expert being run. */
-struct dg_member {
+struct dg_expert_row {
     uint32_t row;
     float weight;
 };
@@ -19,7 +19,7 @@ struct dg_reference {
     struct dg_engine engine;
     struct dg_pool *pools;                     /* [L] */
     struct dg_choice *choices;                 /* [R][k] */
-    struct dg_member *members;                 /* [R] */
+    struct dg_expert_row *members;             /* [R] */
     float *residual;                           /* [R][D] */
     float *normed, *branch, *mixture;          /* [R][D] */
     float *queries, *keys, *values, *attended; /* [R][at most dg_widest_row()] */
