@@ -72,8 +72,7 @@ void dg_assets_release(struct dg_assets *assets)
     if (!assets || --assets->references)
         return;
     dg_tokenizer_close(assets->tokenizer);
-    if (assets->model)
-        dg_model_close(assets->model);
+    dg_model_close(assets->model);
     free(assets);
 }
 

@@ -32,9 +32,7 @@ void dg_connection_refuse(struct dg_connection *connection, uint64_t id, const s
                           bool follows_events)
 {
     struct dg_buffer response = {0};
-    dg_pack_response(&response, id);
-    dg_pack_error(&response, fault->code, fault->message);
-    dg_pack_nil(&response);
+    dg_pack_refusal(&response, id, fault->code, fault->message);
     dg_outlet_response(dg_connection_outlet(connection), &response, follows_events);
     dg_buffer_free(&response);
 }

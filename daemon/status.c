@@ -14,20 +14,10 @@ enum { MOST_LISTED = 128, MODEL_FIELDS = 6 };
 
 static const char *const STATE_NAMES[] = {"loading", "ready", "idle"};
 
-/* For text from files and drivers, which need not be UTF-8. */
-static void pack_foreign_field(struct dg_buffer *out, const char *key, const char *text)
-{
-    struct dg_buffer repaired = {0};
-    dg_utf8_repair(&repaired, text, strlen(text));
-    dg_pack_text_field(out, key, repaired.data, repaired.size);
-    out->failed |= repaired.failed;
-    dg_buffer_free(&repaired);
-}
-
 static void pack_model_fields(struct dg_buffer *out, const struct dg_assets *assets)
 {
-    pack_foreign_field(out, "model", assets->model->name);
-    pack_foreign_field(out, "model_file", assets->path);
+    dg_pack_repaired_field(out, "model", assets->model->name);
+    dg_pack_repaired_field(out, "model_file", assets->path);
     dg_pack_string_field(out, "architecture", assets->model->architecture);
     dg_pack_bool_field(out, "demo", assets->demo);
     dg_pack_uint_field(out, "vocabulary", assets->model->vocabulary);
@@ -276,7 +266,7 @@ int dg_method_status(struct dg_request *request)
     dg_pack_map(out, MODEL_FIELDS + 16);
     dg_pack_string_field(out, "state", STATE_NAMES[engine.state]);
     pack_model_fields(out, request->assets);
-    pack_foreign_field(out, "device", engine.device);
+    dg_pack_repaired_field(out, "device", engine.device);
     dg_pack_string_field(out, "tier", engine.tier);
     dg_pack_uint_field(out, "context", dg_server_context(server));
     dg_pack_uint_field(out, "seats", engine.plan.capacity.slots);

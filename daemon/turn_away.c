@@ -29,9 +29,7 @@ static void refuse(int client, const msgpack_object *request, const struct dg_fa
     if (!id || id->type != MSGPACK_OBJECT_POSITIVE_INTEGER)
         return;
     struct dg_buffer response = {0};
-    dg_pack_response(&response, id->via.u64);
-    dg_pack_error(&response, fault->code, fault->message);
-    dg_pack_nil(&response);
+    dg_pack_refusal(&response, id->via.u64, fault->code, fault->message);
     if (!response.failed)
         dg_socket_send(client, response.data, response.size, -1);
     dg_buffer_free(&response);

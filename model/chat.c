@@ -202,7 +202,7 @@ static size_t write_system_turn(struct renderer *renderer)
         dg_write_tool(writer, &tool);
     }
     close_turn(writer);
-    writer->prompt->system_end = writer->prompt->last_turn = dg_writer_offset(writer);
+    writer->prompt->system_end = dg_writer_offset(writer);
     return instructed;
 }
 
@@ -337,10 +337,8 @@ static size_t write_message(struct renderer *renderer, size_t index)
     if (role == ROLE_TOOL)
         refuse_stray_result(writer, &message);
 
-    if (!model || renderer->previous != ROLE_ASSISTANT) {
-        writer->prompt->last_turn = dg_writer_offset(writer);
+    if (!model || renderer->previous != ROLE_ASSISTANT)
         open_turn(writer, role);
-    }
     renderer->previous = role;
     write_reasoning(writer, &message,
                     index >= renderer->after_last_user ||

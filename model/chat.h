@@ -26,7 +26,6 @@ struct dg_prompt {
 
     /* Token offsets at which later prompts are likely to branch off. They never fall, and may be equal. */
     size_t system_end;   /* after the system turn; 0 without one */
-    size_t last_turn;    /* where the last message's turn starts; `system_end` if there is no such turn */
     size_t messages_end; /* before the tokens that ask for a reply */
 };
 

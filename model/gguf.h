@@ -71,7 +71,6 @@ int dg_gguf_u32(uint32_t *value, const struct dg_gguf *file, const char *key, ui
                 struct dg_error *error); /* from an integer of any width */
 int dg_gguf_float(float *value, const struct dg_gguf *file, const char *key,
                   struct dg_error *error); /* from any number; always finite */
-int dg_gguf_bool(bool *value, const struct dg_gguf *file, const char *key, struct dg_error *error);
 int dg_gguf_string(struct dg_gguf_string *value, const struct dg_gguf *file, const char *key,
                    struct dg_error *error);
 int dg_gguf_integers(struct dg_gguf_array *array, const struct dg_gguf *file, const char *key,

@@ -146,15 +146,6 @@ int dg_gguf_float(float *value, const struct dg_gguf *file, const char *key, str
     return 0;
 }
 
-int dg_gguf_bool(bool *value, const struct dg_gguf *file, const char *key, struct dg_error *error)
-{
-    struct dg_gguf_array scalar;
-    if (get(&scalar, file->parts, key, false, BOOLEANS, "a boolean", error))
-        return -1;
-    *value = *scalar.data != 0;
-    return 0;
-}
-
 int dg_gguf_string(struct dg_gguf_string *value, const struct dg_gguf *file, const char *key,
                    struct dg_error *error)
 {

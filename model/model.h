@@ -79,6 +79,6 @@ struct dg_model {
 
 /* Opens a GGUF file, or the first of a split set. Returns NULL on failure. */
 struct dg_model *dg_model_open(const char *path, struct dg_error *error);
-void dg_model_close(struct dg_model *model);
+void dg_model_close(struct dg_model *model); /* accepts NULL */
 
 #endif

@@ -101,6 +101,19 @@ void dg_pack_string_field(struct dg_buffer *out, const char *key, const char *st
     dg_pack_text_field(out, key, string, strlen(string));
 }
 
+void dg_pack_repaired_field(struct dg_buffer *out, const char *key, const char *string)
+{
+    if (dg_utf8_valid(string, strlen(string))) { /* so that reporting a lack of memory needs none */
+        dg_pack_string_field(out, key, string);
+        return;
+    }
+    struct dg_buffer repaired = {0};
+    dg_utf8_repair(&repaired, string, strlen(string));
+    dg_pack_text_field(out, key, repaired.data, repaired.size);
+    out->failed |= repaired.failed;
+    dg_buffer_free(&repaired);
+}
+
 static size_t open_container(struct dg_buffer *out, uint8_t tag)
 {
     size_t mark = out->size;
@@ -130,15 +143,14 @@ void dg_pack_error(struct dg_buffer *out, enum dg_code code, const char *message
 {
     dg_pack_map(out, 2);
     dg_pack_string_field(out, "code", dg_code_name(code));
-    if (dg_utf8_valid(message, strlen(message))) { /* so that reporting a lack of memory needs none */
-        dg_pack_string_field(out, "message", message);
-        return;
-    }
-    struct dg_buffer repaired = {0};
-    dg_utf8_repair(&repaired, message, strlen(message));
-    dg_pack_text_field(out, "message", repaired.data, repaired.size);
-    out->failed |= repaired.failed;
-    dg_buffer_free(&repaired);
+    dg_pack_repaired_field(out, "message", message);
+}
+
+void dg_pack_refusal(struct dg_buffer *out, uint64_t id, enum dg_code code, const char *message)
+{
+    dg_pack_response(out, id);
+    dg_pack_error(out, code, message);
+    dg_pack_nil(out);
 }
 
 void dg_pack_request(struct dg_buffer *out, uint32_t id, const char *method)

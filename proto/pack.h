@@ -26,6 +26,8 @@ void dg_pack_uint_field(struct dg_buffer *out, const char *key, uint64_t value);
 void dg_pack_double_field(struct dg_buffer *out, const char *key, double value);
 void dg_pack_text_field(struct dg_buffer *out, const char *key, const char *text, size_t length);
 void dg_pack_string_field(struct dg_buffer *out, const char *key, const char *string);
+/* Replaces bytes that are not UTF-8, as files, drivers and truncation leave them. */
+void dg_pack_repaired_field(struct dg_buffer *out, const char *key, const char *string);
 
 /* A container whose size is known only at its end. Opening returns a mark for closing; nothing may be
  * consumed from the buffer in between. For a map, `count` is in pairs. */
@@ -33,8 +35,9 @@ size_t dg_pack_open_array(struct dg_buffer *out);
 size_t dg_pack_open_map(struct dg_buffer *out);
 void dg_pack_close(struct dg_buffer *out, size_t mark, size_t count);
 
-/* {code, message}. Bytes of the message that are not UTF-8, as truncation leaves them, are replaced. */
+/* {code, message} with the message repaired, and a whole response that holds one. */
 void dg_pack_error(struct dg_buffer *out, enum dg_code code, const char *message);
+void dg_pack_refusal(struct dg_buffer *out, uint64_t id, enum dg_code code, const char *message);
 
 /* The starts of messages. The caller packs what follows: */
 void dg_pack_request(struct dg_buffer *out, uint32_t id, const char *method); /* the map of options */

@@ -27,7 +27,7 @@ size_t dg_utf8_decode(const char *text, size_t length, uint32_t *character)
     return size;
 }
 
-size_t dg_utf8_prefix(const char *text, size_t length)
+static size_t valid_length(const char *text, size_t length)
 {
     size_t at = 0;
     while (at < length) {
@@ -42,7 +42,7 @@ size_t dg_utf8_prefix(const char *text, size_t length)
 
 bool dg_utf8_valid(const char *text, size_t length)
 {
-    return dg_utf8_prefix(text, length) == length;
+    return valid_length(text, length) == length;
 }
 
 void dg_utf8_append(struct dg_buffer *out, uint32_t character)
@@ -60,7 +60,7 @@ void dg_utf8_append(struct dg_buffer *out, uint32_t character)
 void dg_utf8_repair(struct dg_buffer *out, const char *text, size_t length)
 {
     for (size_t at = 0; at < length; at++) {
-        size_t valid = dg_utf8_prefix(text + at, length - at);
+        size_t valid = valid_length(text + at, length - at);
         dg_buffer_append(out, text + at, valid);
         at += valid;
         if (at < length)

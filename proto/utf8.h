@@ -12,9 +12,6 @@ enum { DG_REPLACEMENT_CHARACTER = 0xfffd };
 /* Reads the first character. Returns its length in bytes, or 0 when it is invalid or cut off. */
 size_t dg_utf8_decode(const char *text, size_t length, uint32_t *character);
 
-/* The length of the longest valid prefix. */
-size_t dg_utf8_prefix(const char *text, size_t length);
-
 bool dg_utf8_valid(const char *text, size_t length);
 
 void dg_utf8_append(struct dg_buffer *out, uint32_t character);

@@ -114,7 +114,6 @@ START_TEST(reports_branch_points)
                                         "{'role':'assistant','content':'a'}," USER "]}",
                                         true);
     assert_text_from(&prompt, prompt.system_end, "<|turn>model\na<turn|>\n<|turn>user\nq<turn|>\n" ASKING);
-    assert_text_from(&prompt, prompt.last_turn, "<|turn>user\nq<turn|>\n" ASKING);
     assert_text_from(&prompt, prompt.messages_end, ASKING);
     ck_assert(!prompt.in_thought);
     dg_prompt_free(&prompt);

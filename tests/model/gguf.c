@@ -55,11 +55,9 @@ START_TEST(reads_scalars_of_any_width)
     struct dg_error error;
     uint32_t number;
     float real;
-    bool flag;
     ck_assert(dg_gguf_u32(&number, file, "byte", 0, 200, &error) == 0 && number == 200);
     ck_assert(dg_gguf_float(&real, file, "double", &error) == 0 && real == 0.25F);
     ck_assert(dg_gguf_float(&real, file, "negative", &error) == 0 && real == -1);
-    ck_assert(dg_gguf_bool(&flag, file, "yes", &error) == 0 && flag);
 
     ck_assert(dg_gguf_u32(&number, file, "seven", 8, 9, &error));
     ck_assert_says(error, "key seven is 7, outside 8 to 9");
@@ -70,7 +68,7 @@ START_TEST(reads_scalars_of_any_width)
     ck_assert(dg_gguf_u32(&number, file, "seve", 0, UINT32_MAX, &error));
     ck_assert_says(error, "key seve is missing");
     ck_assert(dg_gguf_float(&real, file, "nan", &error) && dg_gguf_float(&real, file, "vast", &error));
-    ck_assert(dg_gguf_bool(&flag, file, "text", &error));
+    ck_assert(dg_gguf_float(&real, file, "text", &error) && dg_gguf_u32(&number, file, "yes", 0, 1, &error));
     dg_gguf_close(file);
 }
 END_TEST
