@@ -99,16 +99,29 @@ def test_a_flood_waits_its_turn(start_daemon):
 
 
 @needs_root
-def test_a_guests_connections_share_their_part_of_the_pool(start_daemon):
-    daemon = start_daemon()
-    greedy, other = [connect_as(daemon, 65534) for _ in range(200)], connect_as(daemon, 65533)
-    other.call("status")
-    with paused(daemon):
-        for client in greedy:
-            client.send("generate", width=25, **COSTLY)  # refused once it has been compiled
-        request = other.send("tokenize", text="a" * 5000)
+def test_a_guests_connections_share_their_part_of_the_pool(start_daemon, tmp_path):
+    """One thread takes the work in order, and a reload holds it until the config, a pipe, is closed."""
+    config = tmp_path / "config"
+    config.touch()
+    daemon = start_daemon("--config", config, environment={"UV_THREADPOOL_SIZE": "1"})
+    config.unlink()
+    os.mkfifo(config)
+    owner, other = daemon.connect(), connect_as(daemon, 65533)
+
+    def enqueue(client, method, **options):
+        request = client.send(method, **options)
+        client.call("status")
+        return request
+
+    enqueue(owner, "reload")
+    with config.open("w"):
+        for _ in range(20):
+            enqueue(connect_as(daemon, 65534), "generate", prompt="a" * 5000, width=0)  # fails on the pool
+        request = enqueue(other, "tokenize", text="a" * 5000)
+        enqueue(owner, "reload")
     other.result(request)
-    assert other.call("status")["totals"]["failed"] < 190
+    with config.open("w"):
+        assert other.call("status")["totals"]["failed"] == 2
 
 
 @needs_root
