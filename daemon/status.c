@@ -1,4 +1,5 @@
 /* `hello` and `status`: what the daemon says about itself. */
+#include <malloc.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -122,6 +123,17 @@ static uint64_t resident_bytes(void)
     return uv_resident_set_memory(&bytes) ? 0 : bytes;
 }
 
+/* Unlike the resident size, this leaves out what malloc keeps of freed memory, which swings by megabytes. */
+static uint64_t heap_bytes(void)
+{
+#if __GLIBC__ == 2 && __GLIBC_MINOR__ >= 33
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+#else
+    return 0;
+#endif
+}
+
 static void pack_engine_figures(struct dg_buffer *out, const struct dg_server *server,
                                 const struct dg_engine_status *engine)
 {
@@ -131,6 +143,7 @@ static void pack_engine_figures(struct dg_buffer *out, const struct dg_server *s
         {"device_bytes", engine->device_bytes},
         {"host_bytes", engine->host_bytes},
         {"resident_bytes", resident_bytes()},
+        {"heap_bytes", heap_bytes()},
         {"weight_bytes", server->assets->model->weight_bytes},
         {"budget_bytes", engine->plan.budget},
         {"total_bytes", engine->total_bytes},

@@ -21,7 +21,11 @@ from protocol import TIMEOUT, Client, RemoteError, joined, user
 
 WORDS = ["red", "green", "blue", "naïve", "日本語", "seven", "<|turn>", "\n", "0"]
 SAMPLES = 30
-MOST_GROWTH = 1 << 20  # bytes, from the middle fifth of the run to the last
+# glibc keeps freed memory: small blocks for each thread, and megabytes once a long text has raised its
+# threshold for mapping a block. Without either, a daemon at rest holds only what it uses.
+STEADY_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mmap_threshold=131072"}
+# From the middle fifth of the run to the last.
+MOST_GROWTH = {"heap_bytes": 16 << 10, "resident_kib": 1023, "descriptors": 0, "mappings": 0}
 
 
 def words(draw, most):
@@ -129,6 +133,7 @@ def measure_at_rest(daemon, watcher):
     status, process = wait_until(at_rest, "every page to be released"), f"/proc/{daemon.process.pid}"
     cache = status["cache"]
     return {
+        "heap_bytes": status["memory"]["heap_bytes"],
         "resident_kib": status["memory"]["resident_bytes"] >> 10,
         "descriptors": len(os.listdir(f"{process}/fd")),
         "mappings": len(pathlib.Path(process, "maps").read_text().splitlines()),
@@ -172,9 +177,8 @@ def main():
     parser.add_argument("--vram", default="48M", help="small, so that the cache fills early (%(default)s)")
     options = parser.parse_args()
     samples = []
-    with Daemon(
-        "--context", 1024, "--vram", options.vram, model=options.model, device=options.device
-    ) as daemon:
+    flags = ["--context", 1024, "--vram", options.vram]
+    with Daemon(*flags, model=options.model, device=options.device, environment=STEADY_MALLOC) as daemon:
         for sample in soak(daemon, options):
             samples.append(sample)
             print("  ".join(f"{name} {value}" for name, value in sample.items()), flush=True)
@@ -183,8 +187,10 @@ def main():
     def growth(name):
         return max(sample[name] for sample in late) - max(sample[name] for sample in early)
 
-    assert growth("descriptors") <= 0, "descriptors grew"
-    assert growth("resident_kib") << 10 < MOST_GROWTH, "memory grew"
+    print("growth:", {name: growth(name) for name in MOST_GROWTH})
+    assert late[-1]["heap_bytes"], "this C library does not count its heap"
+    grown = [name for name, most in MOST_GROWTH.items() if growth(name) > most]
+    assert not grown, f"{' and '.join(grown)} grew"
     print("flat")
 
 

@@ -130,9 +130,10 @@ def test_crowds_leave_memory_and_descriptors_flat(start_daemon):
         crowd(daemon, converse)
         with daemon.connect() as watcher:
             wait_until(lambda: watcher.call("status")["clients"] == 1, "the clients to have gone")
-            return watcher.call("status")["memory"]["resident_bytes"], len(list(descriptors.iterdir()))
+            return watcher.call("status")["memory"], len(list(descriptors.iterdir()))
 
     (memory, open_files), *_, (last_memory, last_open_files) = (after_a_crowd() for _ in range(4))
     assert last_open_files == open_files
     sanitized = re.search(r"lib[at]san|clang_rt", (descriptors.parent / "maps").read_text())
-    assert sanitized or last_memory - memory < 1 << 20
+    assert sanitized or last_memory["resident_bytes"] - memory["resident_bytes"] < 1 << 20
+    assert sanitized or 0 < last_memory["heap_bytes"] < memory["heap_bytes"] + (1 << 20)
