@@ -49,10 +49,13 @@ static json_t *suggestion(const struct dg_lsp_job *job, const dgemma_value *resu
     return join(json_string_value(job->details), json_string_length(job->details), text, size, line_end);
 }
 
-/* An error at each keystroke would get in the way, so a failure is an empty answer, explained once. */
+/* An error at each keystroke would get in the way, so a failure is an empty answer, explained once. So is an
+ * outdated request: the protocol keeps ContentModified for changes that the editor cannot know of. */
 static bool answer_stopped(struct dg_lsp_server *server, const struct dg_lsp_job *job,
                            const dgemma_value *result, enum dg_rpc_code code, const char *reason)
 {
+    if (!result && code == DG_RPC_CONTENT_MODIFIED)
+        return false;
     if (!result && code != DG_RPC_REQUEST_FAILED) {
         dg_rpc_fail(job->id, code, reason);
         return true;
@@ -139,11 +142,13 @@ void dg_lsp_complete_inline(struct dg_lsp_server *server, json_t *id, const json
     struct dg_lsp_job job = {.kind = DG_LSP_COMPLETION, .end = end_inline};
     if (!locate(&job, server, id, params))
         return;
-    /* With the editor's menu open, a suggestion must go on from the chosen entry. */
+    /* With the editor's menu open, a suggestion must go on from the chosen entry. Its range is in one line.
+     */
     const json_t *chosen = dg_rpc_get(params, "context.selectedCompletionInfo");
     json_t *entry = json_object_get(chosen, "text");
     struct dg_span replaced;
-    if (json_is_string(entry) && dg_text_span(&job.file->text, json_object_get(chosen, "range"), &replaced)) {
+    if (json_is_string(entry) && dg_text_span(&job.file->text, json_object_get(chosen, "range"), &replaced) &&
+        replaced.end <= dg_text_line(&job.file->text, replaced.start).end) {
         job.span = replaced;
         job.details = json_incref(entry);
     } else {

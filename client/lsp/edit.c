@@ -9,12 +9,12 @@
 #include "client/common/rewrite.h"
 #include "client/lsp/server.h"
 
-/* The last part of the URI, unescaped. */
+/* The last part of the URI's path, unescaped. */
 static void name_of(char *name, size_t room, const char *uri)
 {
-    const char *slash = strrchr(uri, '/');
+    const char *end = uri + strcspn(uri, "?#"), *slash = memrchr(uri, '/', end - uri);
     size_t length = 0;
-    for (const char *at = slash ? slash + 1 : uri; *at && length + 1 < room; length++) {
+    for (const char *at = slash ? slash + 1 : uri; at < end && length + 1 < room; length++) {
         bool escaped = at[0] == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2]);
         name[length] = escaped ? (char)strtol((char[]){at[1], at[2], 0}, NULL, 16) : *at;
         at += escaped ? 3 : 1;
@@ -48,7 +48,8 @@ static void send_edits(struct dg_lsp_server *server, const struct dg_lsp_job *jo
                              "version", file->version, "edits", edits);
     if (!dg_lsp_editor_has(server, "workspace.workspaceEdit.documentChanges"))
         json_object_set_new(edit, "changes", json_pack("{sO}", json_string_value(file->uri), edits));
-    json_t *id = json_integer(++server->serial);
+    server->last_edit = ++server->serial;
+    json_t *id = json_integer(server->last_edit);
     dg_rpc_send(id, "workspace/applyEdit",
                 json_pack("{sO so}", "label", json_object_get(job->details, "title"), "edit", edit));
     json_decref(id);
@@ -105,14 +106,17 @@ static void end_edit(struct dg_lsp_server *server, const struct dg_lsp_job *job,
 /* The request that creates a progress token has that token as its id. */
 void dg_lsp_take_response(struct dg_lsp_server *server, const json_t *response)
 {
-    const struct dg_lsp_job *job = dg_lsp_job_with(server, DG_LSP_EDIT, json_object_get(response, "id"));
-    const json_t *error = json_object_get(response, "error");
+    const json_t *id = json_object_get(response, "id"), *error = json_object_get(response, "error");
+    const struct dg_lsp_job *job = dg_lsp_job_with(server, DG_LSP_EDIT, id);
+    bool edit_failed =
+        json_is_object(error) && server->last_edit && json_integer_value(id) == server->last_edit;
     if (job && !json_is_object(error)) {
         json_object_set_new(job->details, "shown", json_true());
         report(job, json_pack("{ss sO sb}", "kind", "begin", "title", json_object_get(job->details, "title"),
                               "cancellable", true));
-    } else if (json_is_false(dg_rpc_get(response, "result.applied"))) {
-        const char *reason = json_string_value(dg_rpc_get(response, "result.failureReason"));
+    } else if (edit_failed || json_is_false(dg_rpc_get(response, "result.applied"))) {
+        const char *reason =
+            json_string_value(dg_rpc_get(response, edit_failed ? "error.message" : "result.failureReason"));
         dg_rpc_warn("the editor refused the edit%s%s", reason ? ": " : "", reason ? reason : "");
     }
 }

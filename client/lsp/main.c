@@ -9,7 +9,7 @@
 #include "client/lsp/frame.h"
 #include "client/lsp/server.h"
 
-enum { READ_BYTES = 64 << 10, DEFAULT_MAX_TOKENS = 64 };
+enum { READ_BYTES = 64 << 10, DEFAULT_MAX_TOKENS = 64, PARENT_CHECK_MS = 1000 };
 
 static const struct dg_flag flags[] = {
     {"completion", 0, DG_FLAG_CHOICE, "auto|inline|plain|none", NULL,
@@ -18,6 +18,7 @@ static const struct dg_flag flags[] = {
     {"window", 0, DG_FLAG_COUNT, "N", "window",
      "the most tokens of the document that a completion sees (default: 8192)"},
     {"stdio", 0, DG_FLAG_SWITCH, NULL, NULL, "has no effect; some editors pass it"},
+    {"clientProcessId", 0, DG_FLAG_COUNT, "N", NULL, "exit when this process, the parent, has gone"},
     {0},
 };
 static const struct dg_flag_group groups[] = {{"Options", flags}, {0}};
@@ -58,7 +59,9 @@ static void serve(struct dg_lsp_server *server)
     for (bool open = true; open && !dg_flush();) {
         struct pollfd sources[] = {{.fd = STDIN_FILENO, .events = POLLIN},
                                    {.fd = server->daemon ? dgemma_fd(server->daemon) : -1, .events = POLLIN}};
-        open = poll(sources, 2, -1) >= 0 || errno == EINTR;
+        open = poll(sources, 2, server->parent ? PARENT_CHECK_MS : -1) >= 0 || errno == EINTR;
+        if (server->parent && getppid() != server->parent)
+            break; /* another of its children may keep our input open */
         /* A reply waits for the editor's changes, but a lost connection must not meet a new request. */
         if (!sources[0].revents || LIST_EMPTY(&server->jobs))
             dg_lsp_read_daemon(server);
@@ -76,6 +79,7 @@ static int run(const struct dg_invocation *invocation)
                                    .fill_options = invocation->options};
     if (!dg_flag_given(invocation, "max-tokens"))
         json_object_set_new(server.fill_options, "max_tokens", json_integer(DEFAULT_MAX_TOKENS));
+    dg_lsp_watch_editor(&server, json_object_get(invocation->flags, "clientProcessId"));
     if (isatty(STDIN_FILENO))
         dg_say("this is a language server, for an editor to start; see 'man dgemma'");
     setlocale(LC_CTYPE, "C.UTF-8"); /* for the letters of a word */

@@ -2,6 +2,7 @@
 #include "client/lsp/server.h"
 
 #include <string.h>
+#include <unistd.h>
 
 enum { INCREMENTAL_SYNC = 2 };
 
@@ -11,9 +12,18 @@ bool dg_lsp_editor_has(const struct dg_lsp_server *server, const char *capabilit
     return json_is_true(value) || json_is_object(value);
 }
 
+/* Any other number may be from another machine or container. */
+void dg_lsp_watch_editor(struct dg_lsp_server *server, const json_t *process)
+{
+    pid_t parent = getppid();
+    if (json_integer_value(process) == parent)
+        server->parent = parent;
+}
+
 static void initialize(struct dg_lsp_server *server, json_t *id, const json_t *params)
 {
     server->state = DG_LSP_RUNNING;
+    dg_lsp_watch_editor(server, json_object_get(params, "processId"));
     server->capabilities = json_incref(json_object_get(params, "capabilities"));
     json_t *offer = json_pack("{ss s{sb si}}", "positionEncoding", "utf-16", "textDocumentSync", "openClose",
                               true, "change", INCREMENTAL_SYNC);

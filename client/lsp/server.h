@@ -3,6 +3,7 @@
 #define DG_CLIENT_LSP_SERVER_H
 
 #include <sys/queue.h>
+#include <sys/types.h>
 #include <time.h>
 
 #include "client/lib/dgemma.h"
@@ -44,8 +45,10 @@ struct dg_lsp_server {
 
     enum { DG_LSP_NEW, DG_LSP_RUNNING, DG_LSP_SHUT_DOWN } state;
     bool exited;
+    pid_t parent;         /* if the editor has named it as its own process, and otherwise 0 */
     json_t *capabilities; /* the editor's */
     json_int_t serial;    /* the last revision or request number given out */
+    json_int_t last_edit; /* the number of the last workspace/applyEdit, or 0 */
     LIST_HEAD(, dg_lsp_file) files;
     bool completions_fail; /* and the user has been told */
 
@@ -60,6 +63,7 @@ typedef void dg_lsp_handler(struct dg_lsp_server *server, json_t *id, const json
 /* server.c */
 void dg_lsp_receive(struct dg_lsp_server *server, const char *body, size_t size);
 void dg_lsp_unreadable(struct dg_lsp_server *server, const char *problem);
+void dg_lsp_watch_editor(struct dg_lsp_server *server, const json_t *process);
 bool dg_lsp_editor_has(const struct dg_lsp_server *server, const char *capability);
 
 /* files.c */

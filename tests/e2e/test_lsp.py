@@ -2,16 +2,19 @@
 
 import contextlib
 import json
+import os
 import random
 import re
 import select
+import subprocess
 
 import pytest
 
-from harness import DEMO_MODEL
+from harness import BUILD, DEMO_MODEL
 from lsp import CAPABLE, DOCUMENT, URI, Editor, edited, places, range_of
+from protocol import TIMEOUT
 
-CANCELLED, MODIFIED, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR = -32800, -32801, -32602, -32600, -32700
+CANCELLED, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR = -32800, -32602, -32600, -32700
 
 
 @pytest.fixture
@@ -69,6 +72,21 @@ def test_an_early_exit_and_a_broken_header_end_with_1(start_editor):
     broken.process.stdin.flush()
     assert early.process.wait() == broken.process.wait() == 1
     assert b"Content-Length" in broken.process.stderr.read()
+
+
+@pytest.mark.parametrize("by_flag", [False, True])
+def test_the_server_ends_with_its_editor_though_its_input_stays_open(scripted, by_flag):
+    script = f'"$0" lsp {"--clientProcessId=$$" * by_flag}; :'
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(
+        ["sh", "-c", script, BUILD / "dgemma"], env=scripted.environment, **pipes
+    ) as parent:
+        params = {"processId": None if by_flag else parent.pid}
+        body = json.dumps({"id": 1, "method": "initialize", "params": params}).encode()
+        os.write(parent.stdin.fileno(), b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        assert b"capabilities" in parent.stdout.read1()
+        parent.kill()
+        assert select.select([parent.stdout], [], [], TIMEOUT)[0] and not parent.stdout.read1()
 
 
 @pytest.mark.parametrize(
@@ -239,6 +257,16 @@ def test_an_inline_completion_goes_on_from_the_menus_entry(editor, scripted):
     assert editor.next()["result"]["items"] == [{"insertText": ".log(1)", "range": replaced}]
 
 
+def test_an_inline_completions_range_stays_in_one_line(editor, scripted):
+    editor.open("a\nb")
+    editor.complete(
+        3, context={"selectedCompletionInfo": {"range": range_of(editor.text, 0, 3), "text": "c"}}
+    )
+    scripted.expect("fill")
+    reply(scripted, "d")
+    assert editor.next()["result"]["items"] == [{"insertText": "d", "range": range_of(editor.text, 3, 3)}]
+
+
 def test_a_huge_file_is_sent_in_part_from_a_steady_start(editor, scripted):
     editor.open("".join(f"{number}終終終\n" for number in range(150_000)))
     befores = []
@@ -257,9 +285,9 @@ def test_a_huge_file_is_sent_in_part_from_a_steady_start(editor, scripted):
     ("interrupt", "code"),
     [
         (lambda editor: editor.notify("$/cancelRequest", id=editor.id), CANCELLED),
-        (lambda editor: editor.change(editor.splice(0, 0, "b")), MODIFIED),
-        (lambda editor: editor.notify("textDocument/didClose", **DOCUMENT), MODIFIED),
-        (lambda editor: editor.complete(0), MODIFIED),
+        (lambda editor: editor.change(editor.splice(0, 0, "b")), None),
+        (lambda editor: editor.notify("textDocument/didClose", **DOCUMENT), None),
+        (lambda editor: editor.complete(0), None),
     ],
 )
 def test_an_outdated_completion_is_cancelled_and_its_reply_dropped(editor, scripted, interrupt, code):
@@ -267,7 +295,10 @@ def test_an_outdated_completion_is_cancelled_and_its_reply_dropped(editor, scrip
     id = editor.complete(1)
     scripted.expect("fill")
     interrupt(editor)
-    assert failure(editor) == (id, code)
+    if code:
+        assert failure(editor) == (id, code)
+    else:
+        assert editor.next() == {"jsonrpc": "2.0", "id": id, "result": {"items": []}}
     assert scripted.expect("cancel") == {"id": scripted.request}
     reply(scripted, "STALE")
     assert editor.is_quiet() and editor.is_quiet()
@@ -323,6 +354,17 @@ def test_an_older_editor_gets_commands_and_plain_changes(start_editor, scripted)
     assert edited(editor.text, edits) == "a\nB\nc"
     editor.send(id=request["id"], result={"applied": False, "failureReason": "read-only"})
     assert "refused the edit: read-only" in editor.warning()
+
+
+def test_an_editors_error_on_an_edit_is_shown_and_a_name_has_no_query(editor, scripted):
+    document = {"uri": "git:/a/b%3F.c?ref=x/y#z"}
+    editor.notify("textDocument/didOpen", textDocument=document | {"version": 1, "text": "a"})
+    offer = editor.call("textDocument/codeAction", textDocument=document, range=range_of("a", 0, 1))
+    editor.execute(offer["result"][0])
+    assert scripted.expect()["messages"][0]["content"].startswith("File: b?.c\n")
+    reply(scripted, "b")
+    editor.send(id=editor.next()["id"], error={"code": -32603, "message": "no buffer"})
+    assert "refused the edit: no buffer" in editor.warning()
 
 
 def test_an_edit_lands_on_its_own_lines_or_nowhere(editor, scripted):
