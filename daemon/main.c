@@ -98,6 +98,23 @@ static int run_bench(const struct dg_flags *flags, const struct dg_bench_options
     return result ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static void announce_failure(struct dg_listener *listener, const char *cause)
+{
+    dg_notify("STATUS=%s", cause);
+    if (listener->activated)
+        dg_turn_away(listener->fd, cause);
+}
+
+static int refuse_usage(const char *mistake)
+{
+    struct dg_listener listener;
+    dg_log_error("%s (see dgemmad --help)", mistake);
+    dg_listener_adopt(&listener, &(struct dg_error){0});
+    announce_failure(&listener, mistake);
+    dg_listener_close(&listener);
+    return EXIT_USAGE;
+}
+
 static int serve(const struct dg_flags *flags)
 {
     struct dg_settings settings;
@@ -110,10 +127,8 @@ static int serve(const struct dg_flags *flags)
     bool failed = !assets || dg_server_run(&listener, flags, &settings, assets, &error);
     if (failed) {
         dg_log_error("%s", error.message);
-        dg_notify("STATUS=%s", error.message);
+        announce_failure(&listener, error.message);
     }
-    if (failed && listener.activated)
-        dg_turn_away(listener.fd, error.message);
     dg_listener_close(&listener);
     return failed ? failure : EXIT_SUCCESS;
 }
@@ -141,10 +156,8 @@ int main(int argc, char **argv)
     struct dg_bench_options bench = {
         .json = given[JSON], .kernels = given[KERNELS], .started_ms = dg_now_ms()};
     if (misused || dg_settings_apply_flags(&(struct dg_settings){0}, &flags, &error) ||
-        dg_bench_select(&bench, given[ROWS], &error)) {
-        dg_log_error("%s (see dgemmad --help)", error.message);
-        return EXIT_USAGE;
-    }
+        dg_bench_select(&bench, given[ROWS], &error))
+        return refuse_usage(error.message);
 
     int status = EXIT_SUCCESS;
     if (given[HELP])

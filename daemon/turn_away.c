@@ -10,7 +10,10 @@
 #include "proto/socket.h"
 #include "proto/value.h"
 
-enum { PATIENCE_MS = 1000 };
+enum {
+    PATIENCE_MS = 1000,
+    LEAST_STAY_MS = 250, /* systemd shuts a socket for good once it has started its service 20 times in 2 s */
+};
 
 static bool receive(int client, struct dg_buffer *input, double deadline_ms)
 {
@@ -54,8 +57,10 @@ void dg_turn_away(int listener, const char *cause)
 {
     struct dg_fault fault;
     dg_fault_set(&fault, DG_CODE_INTERNAL, "dgemmad cannot start: %s", cause);
-    double deadline_ms = dg_now_ms() + PATIENCE_MS;
+    double leave_ms = dg_now_ms() + LEAST_STAY_MS, deadline_ms = dg_now_ms() + PATIENCE_MS;
     while (dg_now_ms() < deadline_ms) {
+        double left_ms = leave_ms - dg_now_ms();
+        poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, left_ms > 0 ? (int)left_ms + 1 : 0);
         int client = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (client < 0)
             return;

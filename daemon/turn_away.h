@@ -4,7 +4,7 @@
 #define DG_DAEMON_TURN_AWAY_H
 
 /* Answers the first request of each client that waits at the non-blocking `listener` with an error. It takes
- * a second at most. */
+ * from a quarter of a second to a second. */
 void dg_turn_away(int listener, const char *cause);
 
 #endif

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 
 import pytest
 
@@ -148,14 +149,18 @@ def test_a_stuck_driver_starves_the_watchdog_though_the_loop_answers(manager):
 
 
 @pytest.mark.parametrize(
-    ("setting", "status", "named"),
-    [("contxt = 1", 78, "dgemmad.conf:1"), ("vram = 1K", 1, "not enough memory")],
+    ("setting", "flags", "status", "named"),
+    [
+        ("contxt = 1", [], 78, "dgemmad.conf:1"),
+        ("vram = 1K", [], 1, "not enough memory"),
+        ("", ["--contxt"], 2, "no option --contxt"),
+    ],
 )
-def test_a_failed_start_tells_the_client_and_the_manager_why(manager, setting, status, named):
+def test_a_failed_start_tells_the_client_and_the_manager_why(manager, setting, flags, status, named):
     (manager.folder / "dgemmad.conf").write_text(setting)
     client = manager.connect()
     request = client.send("generate", prompt="a")
-    manager.start("--model", TINY_MODEL, "--config", manager.folder / "dgemmad.conf")
+    manager.start("--model", TINY_MODEL, "--config", manager.folder / "dgemmad.conf", *flags)
     with pytest.raises(RemoteError, match=named):
         client.result(request)
     client.close()
@@ -163,6 +168,17 @@ def test_a_failed_start_tells_the_client_and_the_manager_why(manager, setting, s
     heard = manager.forget_reports()
     assert named in heard[-1] and "READY=1" not in heard
     assert manager.log.splitlines()[-1].startswith("<3>")
+
+
+def test_failed_starts_stay_under_the_sockets_trigger_limit(manager):
+    """systemd allows 20 starts in 2 s. The config is a pipe, so that the clock starts when the daemon has."""
+    config = manager.folder / "dgemmad.conf"
+    os.mkfifo(config)
+    manager.start("--config", config)
+    with config.open("w") as pipe:
+        pipe.write("contxt = 1")
+        started = time.monotonic()
+    assert manager.process.wait(TIMEOUT) == 78 and time.monotonic() - started > 2 / 20
 
 
 def test_a_socket_of_the_wrong_kind_is_refused(manager):
