@@ -195,6 +195,38 @@ static void check_size(struct request *request, unsigned long long size)
                        DG_BODY_BYTES);
 }
 
+struct header_count {
+    const char *name;
+    unsigned count;
+};
+
+static enum MHD_Result count_header(void *context, enum MHD_ValueKind kind, const char *name,
+                                    const char *value)
+{
+    (void)kind, (void)value;
+    struct header_count *sought = context;
+    sought->count += !strcasecmp(name, sought->name);
+    return MHD_YES;
+}
+
+/* Of a repeated header libmicrohttpd looks up any one, and a body in another coding it reads without end.
+ * Returns whether the head is unambiguous. */
+static bool check_head(struct request *request)
+{
+    static const char *const single[] = {"Host", "Origin", "Content-Length", "Transfer-Encoding"};
+    struct dg_problem *problem = &request->exchange.problem;
+    for (size_t i = 0; i < sizeof single / sizeof *single; i++) {
+        struct header_count sought = {single[i], 0};
+        MHD_get_connection_values(request->connection, MHD_HEADER_KIND, count_header, &sought);
+        if (sought.count > 1)
+            dg_problem_set(problem, "bad_request", "the header %s is given more than once", single[i]);
+    }
+    const char *coding = dg_header(request->connection, "Transfer-Encoding");
+    if (coding && strcasecmp(coding, "chunked") != 0)
+        dg_problem_set(problem, "bad_request", "the only Transfer-Encoding is chunked");
+    return !problem->status;
+}
+
 static enum MHD_Result take_head(struct request *request, const char *path, const char *method)
 {
     struct MHD_Connection *connection = request->connection;
@@ -207,6 +239,8 @@ static enum MHD_Result take_head(struct request *request, const char *path, cons
     request->anthropic = dg_header(connection, "Anthropic-Version") ||
                          (request->route && request->route->dialect == &dg_messages_dialect);
     dg_metrics_begin();
+    if (!check_head(request))
+        return answer(request);
 
     const char *length = dg_header(connection, "Content-Length");
     unsigned long long size = length ? strtoull(length, NULL, 10) : 0;

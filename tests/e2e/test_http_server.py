@@ -126,6 +126,34 @@ def test_bad_paths_and_bodies(gateway):
     assert gateway.ask(CHAT, b"", Content_Length=str(2**40))[0] == 413
 
 
+def raw_answer(gateway, head, body, version="1.1"):
+    """All that comes back until the gateway closes the connection."""
+    lines = [f"POST {CHAT} HTTP/{version}", f"X-Api-Key: {KEY}", "Content-Type: application/json", *head]
+    with socket.create_connection(("127.0.0.1", gateway.port), TIMEOUT) as connection:
+        connection.sendall("\r\n".join([*lines, "", body]).encode())
+        return connection.makefile().read()
+
+
+@pytest.mark.parametrize(
+    "head, words",
+    [
+        (["Host: localhost", "host: page.test"], "Host is given more than once"),
+        ([f"Origin: {PAGE}", "Origin: null"], "Origin is given more than once"),
+        (["Content-Length: 2", "Content-Length: 3"], "Content-Length is given more than once"),
+        (["Transfer-Encoding: gzip, chunked"], "only Transfer-Encoding"),
+    ],
+)
+def test_an_ambiguous_head_is_refused_at_once(gateway, head, words):
+    answer = raw_answer(gateway, head, "")
+    assert answer.startswith("HTTP/1.1 400") and words in answer
+
+
+def test_a_stream_reaches_a_proxy_that_speaks_http_1_0_and_adds_long_headers(gateway):
+    body = json.dumps(BRIEF | {"stream": True})
+    answer = raw_answer(gateway, [f"Content-Length: {len(body)}", "Cookie: a=" + "b" * 30000], body, "1.0")
+    assert "chunked" not in answer and answer.endswith("data: [DONE]\n\n")
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_dropped_connection_cancels(gateway, client, stream):
     name = f'dgemma_http_requests_total{{route="{CHAT}",status="499"}}'
