@@ -160,6 +160,13 @@ json_t *dg_json_joined(const json_t *strings, const char *between)
     return take_string(&text);
 }
 
+json_t *dg_json_concatenated(const json_t *first, const char *between, const json_t *second)
+{
+    json_t *both = json_pack("[O?O?]", first, second), *joined = dg_json_joined(both, between);
+    json_decref(both);
+    return joined;
+}
+
 bool dg_spells(const json_t *json, const char *string)
 {
     return json_is_string(json) && json_string_length(json) == strlen(string) &&

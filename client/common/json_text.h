@@ -23,6 +23,7 @@ json_t *dg_json_dumped(const json_t *json);
 json_t *dg_json_bytes(const char *bytes, size_t size); /* which are valid UTF-8 */
 json_t *dg_json_repaired(const char *string); /* which may quote any bytes, or end inside a character */
 json_t *dg_json_joined(const json_t *strings, const char *between);
+json_t *dg_json_concatenated(const json_t *first, const char *between, const json_t *second);
 
 /* Whether the value is exactly this string. */
 bool dg_spells(const json_t *json, const char *string);

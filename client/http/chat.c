@@ -47,18 +47,21 @@ static void read_messages(struct dg_turn *turn)
 static void read_body(struct dg_turn *turn)
 {
     const struct dg_place *body = &turn->exchange->body;
-    struct dg_place tools = dg_member(body, "tools"), format = dg_member(body, "response_format");
+    struct dg_place tools = dg_member(body, "tools"), old_choice = dg_member(body, "function_call");
     dg_read_unsupported(turn, "functions", "declare them as tools");
     dg_read_unsupported(turn, "audio", "the model writes only text");
+    dg_read_unsupported(turn, "system", "give it as a message");
+    dg_read_unsupported(turn, "instructions", "give them as a message");
+    if (json_is_object(old_choice.json))
+        dg_reject(&old_choice, "unsupported", "is not supported: give it as tool_choice");
     read_messages(turn);
     dg_read_tools(turn, &tools);
     dg_read_tool_choice(turn);
-    dg_read_format(turn, &format);
+    dg_read_format(turn);
     dg_read_thinking(turn);
     dg_read_sampler(turn);
-    dg_read_stop(turn, "stop");
-    dg_read_limit(turn,
-                  dg_member(body, "max_completion_tokens").json ? "max_completion_tokens" : "max_tokens");
+    dg_read_stop(turn);
+    dg_read_limit(turn);
 }
 
 static json_t *call_of(const struct dg_turn *turn, const struct dg_part *part)

@@ -41,8 +41,7 @@ void dg_choices_end(struct dg_turn *turn, const struct dg_envelope *envelope, js
     struct dg_exchange *exchange = turn->exchange;
     json_t *last = wrap(turn, envelope, choices_of(turn, envelope->chunk_key, content, true), NULL);
     dg_exchange_emit(exchange, NULL, dg_turn_warn(turn, last));
-    if (json_is_true(
-            json_object_get(json_object_get(exchange->body.json, "stream_options"), "include_usage")))
+    if (turn->streams_usage)
         dg_exchange_emit(exchange, NULL, wrap(turn, envelope, json_array(), usage_of(&turn->usage)));
     dg_exchange_write(exchange, "data: [DONE]\n\n");
 }

@@ -35,9 +35,11 @@ static void read_body(struct dg_turn *turn)
         json_object_set(turn->options, ids ? "tokens" : "prompt", prompt);
         json_object_set(turn->options, "special", dg_optional(body, "special", JSON_TRUE));
     }
+    dg_read_unsupported(turn, "tools", "only the chat routes call tools");
+    dg_read_format(turn);
     dg_read_sampler(turn);
-    dg_read_stop(turn, "stop");
-    dg_read_limit(turn, "max_tokens");
+    dg_read_stop(turn);
+    dg_read_limit(turn);
 }
 
 static json_t *whole(struct dg_turn *turn)

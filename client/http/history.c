@@ -43,10 +43,15 @@ static void gather_block(json_t *pieces, const struct dg_place *block, bool in_r
         json_array_append(pieces, dg_required(block, text_member(type), JSON_STRING));
     } else if (document && dg_spells(dg_member(&source, "type").json, "text")) {
         json_array_append(pieces, dg_optional(block, "title", JSON_STRING));
+        json_array_append(pieces, dg_optional(block, "context", JSON_STRING));
         json_array_append(pieces, dg_required(&source, "data", JSON_STRING));
     } else if ((document || dg_spells(type, "search_result")) && inner.json) {
         json_array_append(pieces, dg_optional(block, "title", JSON_STRING));
+        json_array_append(pieces, dg_optional(block, "context", JSON_STRING));
         gather(pieces, &inner, in_result);
+    } else if (dg_member(block, "text").json) {
+        dg_reject(block, "bad_request", "has a text, so its type must be text, not '%.40s'",
+                  json_string_value(type));
     } else if (in_result) {
         /* An agent sends a result again with every later turn, so refusing it would end the session. */
         json_array_append_new(
@@ -78,14 +83,15 @@ void dg_history_gather(json_t *pieces, const struct dg_place *content)
 
 const char *dg_history_role(const struct dg_place *message)
 {
-    struct dg_place role = dg_member(message, "role");
-    if (dg_spells(role.json, "system") || dg_spells(role.json, "developer"))
-        return "system";
-    if (dg_spells(role.json, "user") || dg_spells(role.json, "assistant"))
-        return json_string_value(role.json);
-    if (dg_demand(message, JSON_OBJECT))
-        dg_reject(&role, "bad_request", "must be system, developer, user or assistant");
-    return NULL;
+    static const char *const roles[] = {"system", "system", "user", "assistant"};
+    struct dg_place role = dg_member(message, "role"), content = dg_member(message, "content");
+    struct dg_place calls = dg_member(message, "tool_calls");
+    int index = dg_demand(message, JSON_OBJECT) ? dg_choice(&role, "system, developer, user, assistant") : -1;
+    if (json_array_size(dg_allow(&calls, JSON_ARRAY)))
+        dg_reject(&calls, "bad_request", "belong only in an assistant's message on /v1/chat/completions");
+    if (!content.json)
+        dg_reject(&content, "bad_request", "is missing; it must be a string or a list of parts");
+    return index < 0 ? NULL : roles[index];
 }
 
 static json_t *last_message(const struct dg_history *history, const char *role)
@@ -156,8 +162,6 @@ void dg_history_add(struct dg_history *history, const char *role, json_t *pieces
 void dg_history_say(struct dg_history *history, const char *role, const struct dg_place *content)
 {
     json_t *pieces = json_array();
-    if (!content->json && role && !strcmp(role, "user"))
-        dg_reject(content, "bad_request", "is missing; it must be a string or a list of parts");
     gather(pieces, content, false);
     dg_history_add(history, role, pieces);
 }
@@ -194,7 +198,10 @@ static json_t *arguments_of(struct dg_exchange *exchange, const struct dg_place 
 
 static const char *id_of(const struct dg_place *id)
 {
-    return dg_allow(id, JSON_STRING) ? json_string_value(id->json) : "";
+    const char *text = dg_allow(id, JSON_STRING) ? json_string_value(id->json) : "";
+    if (strlen(text) < json_string_length(id->json))
+        dg_reject(id, "bad_request", "must not hold a NUL");
+    return text;
 }
 
 void dg_history_call(struct dg_history *history, const struct dg_place *id, const struct dg_place *fields)

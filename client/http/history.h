@@ -15,7 +15,8 @@ void dg_history_init(struct dg_history *history, struct dg_turn *turn);
 /* Adds the text of a string, a block or a list of blocks to a list of pieces. */
 void dg_history_gather(json_t *pieces, const struct dg_place *content);
 
-/* A message's role, or NULL once it is rejected. Tools' results are not messages here. */
+/* The role of a message that must have content and no `tool_calls`, or NULL if it is none of those known.
+ * Tools' results are not messages here. */
 const char *dg_history_role(const struct dg_place *message);
 
 /* The first takes over `pieces`. Both accept a NULL role. */

@@ -58,9 +58,13 @@ static void read_body(struct dg_turn *turn)
     dg_optional_integer(body, "t_max_predict_ms");
     if (json_array_size(dg_allow(&fields, JSON_ARRAY)) > MOST_FIELDS)
         dg_reject(&fields, "bad_request", "has more than %d names", MOST_FIELDS);
+    for (size_t i = 0; i < json_array_size(fields.json); i++) {
+        struct dg_place field = dg_item(&fields, i);
+        dg_demand(&field, JSON_STRING);
+    }
     dg_read_sampler(turn);
-    dg_read_stop(turn, "stop");
-    dg_read_limit(turn, dg_member(body, "n_predict").json ? "n_predict" : "max_tokens");
+    dg_read_stop(turn);
+    dg_read_limit(turn);
 }
 
 /* `n_indent` and `t_max_predict_ms` both end the text between two lines, so the last line is held back. */

@@ -42,9 +42,11 @@ static void read_model_block(struct dg_history *history, const struct dg_place *
 {
     struct dg_place id = dg_member(block, "id"), thought = dg_member(block, "thinking");
     const json_t *type = dg_member(block, "type").json;
+    if (!json_is_string(block->json) && !dg_demand(block, JSON_OBJECT))
+        return;
     if (dg_spells(type, "tool_use"))
         dg_history_call(history, &id, block);
-    else if (dg_spells(type, "thinking"))
+    else if (dg_spells(type, "thinking") && dg_demand(&thought, JSON_STRING))
         dg_history_think(history, &thought);
     else if (!is_foreign(type))
         dg_history_say(history, "assistant", block);
@@ -57,8 +59,9 @@ static void read_other_blocks(struct dg_history *history, const char *role, cons
         struct dg_place block = dg_item(blocks, i), id = dg_member(&block, "tool_use_id");
         struct dg_place content = dg_member(&block, "content");
         if (dg_spells(dg_member(&block, "type").json, "tool_result"))
-            dg_history_result(history, &id, &content, json_is_true(dg_member(&block, "is_error").json));
-        else
+            dg_history_result(history, &id, &content,
+                              json_is_true(dg_optional(&block, "is_error", JSON_TRUE)));
+        else if (json_is_string(block.json) || dg_demand(&block, JSON_OBJECT))
             dg_history_gather(pieces, &block);
     }
     dg_history_add(history, json_array_size(pieces) ? role : NULL, pieces);
@@ -103,6 +106,9 @@ static void continue_last_message(struct dg_turn *turn)
     json_t *start = json_object_get(json_array_get(messages, last), "content");
     if (!start || !dg_spells(json_object_get(json_array_get(messages, last), "role"), "assistant"))
         return;
+    struct dg_place choice = dg_member(&turn->exchange->body, "tool_choice");
+    if (dg_forces_call(turn))
+        dg_reject(&choice, "unsupported", "cannot force a call while a last assistant message is continued");
     json_t *text = json_pack("{sO}", "text", start), *chat = json_pack("{sO}", "messages", messages);
     json_array_remove(messages, last);
     json_t *prompt = dg_exchange_call(turn->exchange, "render", chat);
@@ -124,21 +130,18 @@ static void continue_last_message(struct dg_turn *turn)
 static void read_body(struct dg_turn *turn)
 {
     const struct dg_place *body = &turn->exchange->body;
-    struct dg_place tools = dg_member(body, "tools");
-    struct dg_place output = dg_member(body, "output_config"), thinking = dg_member(body, "thinking");
-    struct dg_place format = dg_member(&output, "format"), beta_format = dg_member(body, "output_format");
+    struct dg_place tools = dg_member(body, "tools"), thread = dg_section(body, "thread");
+    if (dg_member(&thread, "previous_message_id").json)
+        dg_reject(&thread, "unsupported", "cannot go on: nothing is stored, so send the whole conversation");
+    dg_read_unsupported(turn, "instructions", "give them as system");
     read_messages(turn);
     dg_read_tools(turn, &tools);
     dg_read_tool_choice(turn);
-    dg_read_format(turn, format.json ? &format : &beta_format);
-    const json_t *mode =
-        dg_allow(&thinking, JSON_OBJECT) ? dg_required(&thinking, "type", JSON_STRING) : NULL;
-    if (dg_spells(mode, "enabled") || dg_spells(mode, "adaptive"))
-        json_object_set_new(turn->options, "think", json_true());
+    dg_read_format(turn);
     dg_read_thinking(turn);
     dg_read_sampler(turn);
-    dg_read_limit(turn, "max_tokens");
-    dg_read_stop(turn, "stop_sequences");
+    dg_read_limit(turn);
+    dg_read_stop(turn);
     continue_last_message(turn);
 }
 

@@ -1,5 +1,7 @@
 #include "client/http/options.h"
 
+#include "client/http/tools.h"
+
 /* The daemon checks these, under the same names. */
 static const char *const sampler_options[] = {"width",     "steps",      "min_steps",
                                               "t_max",     "t_min",      "entropy_bound",
@@ -8,9 +10,17 @@ static const char *const sampler_options[] = {"width",     "steps",      "min_st
 void dg_read_unsupported(struct dg_turn *turn, const char *name, const char *why)
 {
     struct dg_place field = dg_member(&turn->exchange->body, name);
-    if (json_is_true(field.json) || json_number_value(field.json) > 0 || json_string_length(field.json) ||
+    if (json_is_true(field.json) || json_number_value(field.json) != 0 || json_string_length(field.json) ||
         json_array_size(field.json) || json_object_size(field.json))
         dg_reject(&field, "unsupported", "is not supported: %s", why);
+}
+
+/* Each API has its own name for a field, and clients mix them up, so every route takes them all. */
+static const char *name_given(const struct dg_turn *turn, const char *const *names)
+{
+    while (names[1] && !dg_member(&turn->exchange->body, *names).json)
+        names++;
+    return *names;
 }
 
 /* Stock clients always send these, so a diffusion model is spared them, and the client its warning. */
@@ -31,6 +41,7 @@ static void read_left_to_right(struct dg_turn *turn)
 
 void dg_read_sampler(struct dg_turn *turn)
 {
+    static const char no_probabilities[] = "the daemon does not report a reply's probabilities";
     const struct dg_place *body = &turn->exchange->body;
     read_left_to_right(turn);
     for (size_t i = 0; i < sizeof sampler_options / sizeof *sampler_options; i++)
@@ -40,7 +51,7 @@ void dg_read_sampler(struct dg_turn *turn)
 
     /* Elsewhere `priority` is a number, with a scale of its own. */
     json_t *priority = dg_member(body, "priority").json, *seed = dg_optional_integer(body, "seed");
-    if (json_is_string(priority))
+    if (!json_is_number(priority))
         json_object_set(turn->options, "priority", priority);
     if (seed && json_integer_value(seed) != -1)
         json_object_set_new(turn->options, "seed", json_integer(json_integer_value(seed) & INT64_MAX));
@@ -49,15 +60,15 @@ void dg_read_sampler(struct dg_turn *turn)
     struct dg_place choices = dg_member(body, "n");
     if (count && json_integer_value(count) != 1)
         dg_reject(&choices, "unsupported", "must be 1; requests that are sent together share their prompt");
-    dg_read_unsupported(turn, "logprobs", "the daemon does not report a reply's probabilities");
+    dg_read_unsupported(turn, "logprobs", no_probabilities);
+    dg_read_unsupported(turn, "top_logprobs", no_probabilities);
 }
 
 /* The daemon generates at least a token, so it is asked for the cheapest one. */
 static void only_fill_cache(struct dg_turn *turn, const char *name)
 {
     struct dg_place limit = dg_member(&turn->exchange->body, name);
-    const json_t *choice = json_object_get(turn->options, "tool_choice");
-    if (json_object_get(turn->options, "schema") || json_is_object(choice) || dg_spells(choice, "required"))
+    if (json_object_get(turn->options, "schema") || dg_forces_call(turn))
         dg_reject(&limit, "bad_request", "is 0, which leaves no room for a schema's text or a forced call");
     json_object_update_new(turn->options, json_pack("{si si si ss}", "max_tokens", 1, "steps", 1, "min_steps",
                                                     0, "priority", "background"));
@@ -65,8 +76,11 @@ static void only_fill_cache(struct dg_turn *turn, const char *name)
     dg_turn_cut(turn, DG_FINISH_LENGTH);
 }
 
-void dg_read_limit(struct dg_turn *turn, const char *name)
+void dg_read_limit(struct dg_turn *turn)
 {
+    static const char *const names[] = {"max_completion_tokens", "max_output_tokens", "n_predict",
+                                        "max_tokens", NULL};
+    const char *name = name_given(turn, names);
     json_t *limit = dg_optional_integer(&turn->exchange->body, name);
     if (json_integer_value(limit) > 0)
         json_object_set(turn->options, "max_tokens", limit);
@@ -74,9 +88,10 @@ void dg_read_limit(struct dg_turn *turn, const char *name)
         only_fill_cache(turn, name);
 }
 
-void dg_read_stop(struct dg_turn *turn, const char *name)
+void dg_read_stop(struct dg_turn *turn)
 {
-    struct dg_place stops = dg_member(&turn->exchange->body, name);
+    static const char *const names[] = {"stop_sequences", "stop", NULL};
+    struct dg_place stops = dg_member(&turn->exchange->body, name_given(turn, names));
     if (!json_is_string(stops.json))
         dg_allow(&stops, JSON_ARRAY);
     for (size_t i = 0; i < json_array_size(stops.json); i++) {
@@ -88,21 +103,26 @@ void dg_read_stop(struct dg_turn *turn, const char *name)
         json_object_set(turn->options, "stop", stops.json);
 }
 
-static void read_effort(struct dg_turn *turn, const json_t *effort)
+/* The first two of `levels` turn thinking off. */
+static void read_level(struct dg_turn *turn, const struct dg_place *object, const char *key,
+                       const char *levels)
 {
-    if (effort)
-        json_object_set_new(turn->options, "think",
-                            json_boolean(!dg_spells(effort, "none") && !dg_spells(effort, "minimal")));
+    struct dg_place level = dg_member(object, key);
+    json_object_set_new(turn->options, "think", json_boolean(dg_choice(&level, levels) >= 2));
 }
 
 void dg_read_thinking(struct dg_turn *turn)
 {
+    static const char efforts[] = "none, minimal, low, medium, high, xhigh, max";
     const struct dg_place *body = &turn->exchange->body;
-    struct dg_place reasoning = dg_member(body, "reasoning"),
-                    template = dg_member(body, "chat_template_kwargs");
-    dg_allow(&reasoning, JSON_OBJECT);
-    read_effort(turn, dg_optional(body, "reasoning_effort", JSON_STRING));
-    read_effort(turn, dg_optional(&reasoning, "effort", JSON_STRING));
+    struct dg_place thinking = dg_section(body, "thinking"), reasoning = dg_section(body, "reasoning");
+    struct dg_place template = dg_section(body, "chat_template_kwargs");
+    if (thinking.json)
+        read_level(turn, &thinking, "type", "disabled, between_tools, enabled, adaptive");
+    if (dg_member(body, "reasoning_effort").json)
+        read_level(turn, body, "reasoning_effort", efforts);
+    if (dg_member(&reasoning, "effort").json)
+        read_level(turn, &reasoning, "effort", efforts);
     json_object_set(turn->options, "think", dg_optional(&template, "enable_thinking", JSON_TRUE));
     json_object_set(turn->options, "think", dg_optional(body, "think", JSON_TRUE));
     json_object_set(turn->options, "preserve_thinking",
@@ -110,7 +130,7 @@ void dg_read_thinking(struct dg_turn *turn)
     json_object_set(turn->options, "preserve_thinking", dg_optional(body, "preserve_thinking", JSON_TRUE));
 }
 
-void dg_read_format(struct dg_turn *turn, const struct dg_place *format)
+static void read_format(struct dg_turn *turn, const struct dg_place *format)
 {
     if (!dg_allow(format, JSON_OBJECT))
         return;
@@ -121,4 +141,14 @@ void dg_read_format(struct dg_turn *turn, const struct dg_place *format)
         json_object_set_new(turn->options, "schema", json_pack("{ss}", "type", "object"));
     else if (!dg_spells(type.json, "text"))
         dg_reject(&type, "bad_request", "must be text, json_object or json_schema");
+}
+
+void dg_read_format(struct dg_turn *turn)
+{
+    const struct dg_place *body = &turn->exchange->body;
+    struct dg_place text = dg_section(body, "text"), output = dg_section(body, "output_config");
+    const struct dg_place formats[] = {dg_member(body, "output_format"), dg_member(&output, "format"),
+                                       dg_member(&text, "format"), dg_member(body, "response_format")};
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        read_format(turn, &formats[i]);
 }

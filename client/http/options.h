@@ -7,18 +7,17 @@
 /* The seed and the options of either sampler. Rejects several choices and log-probabilities. */
 void dg_read_sampler(struct dg_turn *turn);
 
-/* The body's field `name`, after the format and the choice of tool. A negative limit is none, and 0 only
- * fills the cache. */
-void dg_read_limit(struct dg_turn *turn, const char *name);
+/* After the format and the choice of tool. A negative limit is none, and 0 only fills the cache. */
+void dg_read_limit(struct dg_turn *turn);
 
 /* A string, or a list of them. The daemon checks their number and lengths. */
-void dg_read_stop(struct dg_turn *turn, const char *name);
+void dg_read_stop(struct dg_turn *turn);
 
-/* Every spelling of "think first" that the OpenAI routes meet. */
+/* Every spelling of "think first". */
 void dg_read_thinking(struct dg_turn *turn);
 
-/* {type: text, json_object or json_schema}. */
-void dg_read_format(struct dg_turn *turn, const struct dg_place *format);
+/* {type: text, json_object or json_schema}, wherever an API puts it. */
+void dg_read_format(struct dg_turn *turn);
 
 /* Rejects the field unless it is absent, false or empty. */
 void dg_read_unsupported(struct dg_turn *turn, const char *name, const char *why);

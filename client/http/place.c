@@ -26,6 +26,13 @@ struct dg_place dg_item(const struct dg_place *list, size_t index)
                              index};
 }
 
+struct dg_place dg_section(const struct dg_place *object, const char *key)
+{
+    struct dg_place member = dg_member(object, key);
+    member.json = dg_allow(&member, JSON_OBJECT);
+    return member;
+}
+
 struct dg_place dg_fields_of(const struct dg_place *entry)
 {
     const char *type = json_string_value(json_object_get(entry->json, "type"));
@@ -70,6 +77,20 @@ json_t *dg_optional_integer(const struct dg_place *object, const char *key)
     else if (json_is_real(member.json))
         dg_reject(&member, "bad_request", "must be a whole number below 2^63");
     return dg_optional(object, key, JSON_INTEGER);
+}
+
+int dg_choice(const struct dg_place *place, const char *words)
+{
+    const char *word = words;
+    for (int index = 0; *word; index++) {
+        size_t length = strcspn(word, ",");
+        if (json_string_length(place->json) == length &&
+            !memcmp(json_string_value(place->json), word, length))
+            return index;
+        word += length + strspn(word + length, ", ");
+    }
+    dg_reject(place, "bad_request", "must be one of %s", words);
+    return -1;
 }
 
 static void write_path(char *path, size_t size, const struct dg_place *place)

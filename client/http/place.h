@@ -17,6 +17,9 @@ struct dg_place {
 struct dg_place dg_member(const struct dg_place *object, const char *key);
 struct dg_place dg_item(const struct dg_place *list, size_t index);
 
+/* A member that must be an object, or absent. */
+struct dg_place dg_section(const struct dg_place *object, const char *key);
+
 /* Chat completions nest an entry's fields under the name of its `type`; the other routes do not. */
 struct dg_place dg_fields_of(const struct dg_place *entry);
 
@@ -31,6 +34,9 @@ json_t *dg_required(const struct dg_place *object, const char *key, json_type ty
 
 /* A member that is an integer. Some languages write 5 as 5.0, which becomes 5 in `object` too. */
 json_t *dg_optional_integer(const struct dg_place *object, const char *key);
+
+/* Which of `words`, such as "low, high", the value is. Anything else is rejected, and gives -1. */
+int dg_choice(const struct dg_place *place, const char *words);
 
 /* Sets the problem. The text follows the path. */
 __attribute__((format(printf, 3, 4))) void dg_reject(const struct dg_place *place, const char *code,

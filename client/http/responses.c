@@ -11,17 +11,18 @@ static void read_item(struct dg_history *history, const struct dg_place *item)
     struct dg_place id = dg_member(item, "call_id"), output = dg_member(item, "output");
     struct dg_place tools = dg_member(item, "tools");
     const json_t *type = dg_optional(item, "type", JSON_STRING);
+    bool has_content = json_is_array(content.json) ? json_array_size(content.json) > 0 : content.json != NULL;
     if (!type && dg_member(item, "id").json && !dg_member(item, "role").json)
         dg_reject(item, "unsupported", "refers to a stored item, and nothing is stored");
     else if (!type || dg_spells(type, "message"))
         dg_history_say(history, dg_history_role(item), &content);
     else if (dg_spells(type, "reasoning"))
-        dg_history_think(history, json_array_size(content.json) ? &content : &summary);
+        dg_history_think(history, has_content ? &content : &summary);
     else if (dg_spells(type, "function_call") || dg_spells(type, "custom_tool_call"))
         dg_history_call(history, &id, item);
     else if (dg_spells(type, "function_call_output") || dg_spells(type, "custom_tool_call_output"))
         dg_history_result(history, &id, &output, false);
-    else if (dg_spells(type, "additional_tools"))
+    else if (dg_spells(type, "additional_tools") && dg_demand(&tools, JSON_ARRAY))
         dg_read_tools(history->turn, &tools);
     else if (!dg_spells(type, "web_search_call")) /* another provider's, and without its findings */
         dg_reject(item, "unsupported", "has the type '%.40s', which needs a provider's own tools or storage",
@@ -48,17 +49,19 @@ static void read_body(struct dg_turn *turn)
 {
     static const char *const stateful[] = {"previous_response_id", "conversation", "prompt", "background"};
     const struct dg_place *body = &turn->exchange->body;
-    struct dg_place tools = dg_member(body, "tools"), text = dg_member(body, "text");
-    struct dg_place format = dg_member(&text, "format");
+    struct dg_place tools = dg_member(body, "tools");
     for (size_t i = 0; i < sizeof stateful / sizeof *stateful; i++)
         dg_read_unsupported(turn, stateful[i], "nothing is stored, so send the whole conversation as input");
+    dg_read_unsupported(turn, "messages", "give them as input");
+    dg_read_unsupported(turn, "system", "give it as instructions");
     dg_read_tools(turn, &tools);
     read_input(turn);
     dg_read_tool_choice(turn);
-    dg_read_format(turn, &format);
+    dg_read_format(turn);
     dg_read_thinking(turn);
     dg_read_sampler(turn);
-    dg_read_limit(turn, "max_output_tokens");
+    dg_read_stop(turn);
+    dg_read_limit(turn);
 }
 
 /* The reply */

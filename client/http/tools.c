@@ -1,10 +1,12 @@
 #include "client/http/tools.h"
 
+#include <fnmatch.h>
+
 static json_t *qualified(json_t *space, json_t *name)
 {
     if (!name || !json_string_length(space))
         return json_incref(name);
-    return json_sprintf("%s__%s", json_string_value(space), json_string_value(name));
+    return dg_json_concatenated(space, "__", name);
 }
 
 json_t *dg_tool_name(const struct dg_place *fields)
@@ -16,9 +18,14 @@ json_t *dg_tool_name(const struct dg_place *fields)
 static json_t *free_form_parameters(const struct dg_place *fields)
 {
     struct dg_place format = dg_member(fields, "format"), grammar = dg_fields_of(&format);
-    const char *definition = json_string_value(dg_optional(&grammar, "definition", JSON_STRING));
-    json_t *description =
-        definition ? json_sprintf("Plain text in this grammar:\n%s", definition) : json_string("Plain text");
+    struct dg_place type = dg_member(&format, "type");
+    json_t *description = json_string("Plain text");
+    if (dg_allow(&format, JSON_OBJECT) && dg_choice(&type, "text, grammar") == 1) {
+        json_t *lead = description;
+        description = dg_json_concatenated(lead, " in this grammar:\n",
+                                           dg_required(&grammar, "definition", JSON_STRING));
+        json_decref(lead);
+    }
     return json_pack("{ss s{s{ss so}} s[s]}", "type", "object", "properties", "input", "type", "string",
                      "description", description, "required", "input");
 }
@@ -45,20 +52,59 @@ static void declare(struct dg_turn *turn, const struct dg_place *fields, json_t 
                                     "strict", dg_optional(fields, "strict", JSON_TRUE)));
 }
 
+/* A tool that a provider defines, as their libraries list them. Anthropic's end in a date. */
+static bool is_hosted(const json_t *type)
+{
+    static const char *const patterns[] = {
+        "apply_patch",
+        "clock",
+        "code_interpreter",
+        "computer",
+        "computer_use_preview",
+        "file_search",
+        "image_generation",
+        "local_shell",
+        "mcp",
+        "mcp_toolset",
+        "programmatic_tool_calling",
+        "shell",
+        "tool_search",
+        "tool_search_tool_bm25",
+        "tool_search_tool_regex",
+        "video_read",
+        "web_search",
+        "web_search_preview",
+        "*_20[0-9][0-9][01][0-9][0-3][0-9]",
+        "*_20[0-9][0-9]_[01][0-9]_[0-3][0-9]",
+    };
+    const char *name = json_is_string(type) ? json_string_value(type) : "";
+    for (size_t i = 0; dg_spells(type, name) && i < sizeof patterns / sizeof *patterns; i++)
+        if (!fnmatch(patterns[i], name, 0))
+            return true;
+    return false;
+}
+
 static void read_list(struct dg_turn *turn, const struct dg_place *tools, json_t *space)
 {
     for (size_t i = 0; i < json_array_size(dg_allow(tools, JSON_ARRAY)); i++) {
         struct dg_place tool = dg_item(tools, i), fields = dg_fields_of(&tool);
         struct dg_place members = dg_member(&fields, "tools");
         dg_demand(&tool, JSON_OBJECT);
-        const json_t *type = dg_optional(&tool, "type", JSON_STRING);
-        /* To Anthropic, `custom` is an ordinary function. */
-        if (!type || dg_spells(type, "function") || dg_member(&fields, "input_schema").json)
+        struct dg_place kind = dg_member(&tool, "type");
+        const json_t *type = dg_allow(&kind, JSON_STRING);
+        bool has_schema = dg_member(&fields, "input_schema").json;
+        if (!type || dg_spells(type, "function") || (has_schema && is_hosted(type)))
             declare(turn, &fields, space, false);
-        else if (dg_spells(type, "custom"))
-            declare(turn, &fields, space, true);
-        else if (dg_spells(type, "namespace") && !space)
+        else if (dg_spells(type, "custom")) /* to Anthropic, an ordinary function */
+            declare(turn, &fields, space, !has_schema);
+        else if (dg_spells(type, "namespace") && space)
+            dg_reject(&tool, "unsupported", "is a namespace inside a namespace");
+        else if (dg_spells(type, "namespace") && dg_demand(&members, JSON_ARRAY))
             read_list(turn, &members, dg_required(&fields, "name", JSON_STRING));
+        else if (!is_hosted(type))
+            dg_reject(&kind, "bad_request",
+                      "is '%.40s'; it must be function, custom, namespace or a provider's own tool",
+                      json_string_value(type));
     }
 }
 
@@ -72,7 +118,11 @@ static void keep_allowed(struct dg_turn *turn, const struct dg_place *allowed)
     json_t *names = json_object(), *kept = json_array(), *tools = json_object_get(turn->options, "tools");
     for (size_t i = 0; i < json_array_size(dg_demand(allowed, JSON_ARRAY)); i++) {
         struct dg_place entry = dg_item(allowed, i), fields = dg_fields_of(&entry);
-        json_t *name = dg_member(&fields, "name").json ? dg_tool_name(&fields) : NULL;
+        if (!dg_demand(&entry, JSON_OBJECT) || is_hosted(dg_member(&entry, "type").json))
+            continue;
+        json_t *name = dg_tool_name(&fields);
+        if (!json_object_get(turn->tools, json_string_value(name)))
+            dg_reject(&entry, "bad_request", "names no tool that is declared");
         json_object_set_new(names, json_string_value(name), name);
     }
     for (size_t i = 0; i < json_array_size(tools); i++) {
@@ -113,6 +163,12 @@ void dg_read_tool_choice(struct dg_turn *turn)
     json_object_set_new(turn->options, "tool_choice", choice_of(turn, &choice));
     turn->one_call = json_is_false(dg_optional(body, "parallel_tool_calls", JSON_TRUE)) ||
                      json_is_true(dg_optional(&choice, "disable_parallel_tool_use", JSON_TRUE));
+}
+
+bool dg_forces_call(const struct dg_turn *turn)
+{
+    const json_t *choice = json_object_get(turn->options, "tool_choice");
+    return json_is_object(choice) || dg_spells(choice, "required");
 }
 
 json_t *dg_tool_call_fields(const struct dg_turn *turn, const json_t *call)

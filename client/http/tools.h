@@ -11,6 +11,8 @@ void dg_read_tools(struct dg_turn *turn, const struct dg_place *tools);
 /* The body's `tool_choice` and `parallel_tool_calls`, after all tools. */
 void dg_read_tool_choice(struct dg_turn *turn);
 
+bool dg_forces_call(const struct dg_turn *turn);
+
 /* The name by which the model knows the tool that `fields` name. A new string, or NULL. */
 json_t *dg_tool_name(const struct dg_place *fields);
 

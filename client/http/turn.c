@@ -25,6 +25,8 @@ void dg_turn_read(struct dg_turn *turn, struct dg_exchange *exchange, const stru
     if (!turn->model)
         turn->model = dg_json_from_value(dgemma_get(dgemma_hello(exchange->daemon), "model"));
     turn->stream = json_is_true(dg_optional(&exchange->body, "stream", JSON_TRUE));
+    struct dg_place streaming = dg_section(&exchange->body, "stream_options");
+    turn->streams_usage = json_is_true(dg_optional(&streaming, "include_usage", JSON_TRUE));
     dialect->read(turn);
 }
 

@@ -51,7 +51,7 @@ struct dg_turn {
     const char *method;
     json_t *options;
     json_t *tools; /* by the name that the model sees: {name, namespace, custom} as the client knows it */
-    bool stream;
+    bool stream, streams_usage;
     bool one_call;
     bool cache_only; /* the client hears nothing of the reply: no tokens, and no warnings */
 

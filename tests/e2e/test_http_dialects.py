@@ -69,7 +69,8 @@ def exchange(gateway, scripted):
         ),
         (MESSAGES, {"tool_choice": {"type": "tool", "name": "f"}}, {"tool_choice": {"name": "f"}}),
         (MESSAGES, {"tool_choice": {"type": "any"}}, {"tool_choice": "required"}),
-        (MESSAGES, {"thinking": {"type": "adaptive"}, "tools": [{"type": "web_search_1"}]}, {"think": True}),
+        (MESSAGES, {"thinking": {"type": "adaptive"}, "tools": [{"type": "bash_20250124"}]}, {"think": True}),
+        (CHAT, {"thinking": {"type": "disabled"}, "function_call": "none"}, {"think": False}),
         (
             RESPONSES,
             {
@@ -82,6 +83,17 @@ def exchange(gateway, scripted):
 )
 def test_fields_become_options(exchange, route, fields, options):
     assert exchange(route, LEAST[route] | fields)[0] == HELLO | {"stream": True} | options
+
+
+@pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES])
+def test_each_apis_name_for_a_field_counts_on_every_chat_route(exchange, route):
+    shape = {"type": "json_object"}
+    limits = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"]
+    formats = [{"response_format": shape}, {"output_format": shape}]
+    formats += [{name: {"format": shape}} for name in ("text", "output_config")]
+    for limit, stop, format in zip(limits, ["stop", "stop_sequences"] * 2, formats, strict=True):
+        options, _ = exchange(route, LEAST[route] | {limit: 9, stop: ["a"]} | format)
+        assert (options["max_tokens"], options["stop"], options["schema"]) == (9, ["a"], {"type": "object"})
 
 
 def test_a_left_to_right_model_takes_the_temperature(start_daemon):
@@ -283,6 +295,34 @@ def test_stopping_tells_a_stream_why_it_ends(gateway, scripted):
     assert list(events)[-1]["error"]["code"] == "shutting_down"
 
 
+SPACE, FREE = {"type": "namespace", "name": "n"}, {"type": "custom", "name": "f"}
+
+
+def said(content, **more):
+    return [{"role": "assistant", "content": content, **more}]
+
+
+def allowing(*tools):
+    return {"type": "allowed_tools", "mode": "auto", "tools": tools}
+
+
+def answered(**fields):
+    call, result = {"type": "tool_use", "id": "c", "name": "f"}, {"type": "tool_result", "tool_use_id": "c"}
+    return {"messages": said([call]) + user([result | fields])}
+
+
+def test_a_providers_tools_are_left_out_and_no_text_is(exchange):
+    hosted = [{"type": "mcp", "name": "g"}, {"type": "web_search_preview_2025_03_11"}]
+    tools = [*hosted, FREE | {"format": {"type": "grammar", "definition": "a\0b"}}]
+    thought = {"type": "reasoning", "content": "hm", "summary": []}
+    note = {"type": "document", "context": "old", "source": {"type": "text", "data": "note"}}
+    body = {"input": [thought, *user([note])], "tools": tools, "tool_choice": allowing(FREE, *hosted)}
+    options, _ = exchange(RESPONSES, body)
+    (tool,) = options["tools"]
+    assert tool["parameters"]["properties"]["input"]["description"].endswith("\na\0b")
+    assert options["messages"] == [{"role": "assistant", "reasoning": "hm"}, *user("old\nnote")]
+
+
 @pytest.mark.parametrize(
     "route, fields, param",
     [
@@ -313,6 +353,54 @@ def test_stopping_tells_a_stream_why_it_ends(gateway, scripted):
         (CHAT, {"stop": 1}, "stop"),
         ("/v1/completions", {"prompt": ["a", "b"]}, "prompt"),
         ("/infill", {"input_suffix": None}, "input_suffix"),
+        *[
+            (route, {"tools": [WEATHER | {"type": type}]}, "tools[0].type")
+            for route in (CHAT, RESPONSES, MESSAGES)
+            for type in ("functoin", "Function", "", "web_search\0", "web_search_2025")
+        ],
+        (MESSAGES, {"tools": [{"type": "custon", "name": "f", "input_schema": {}}]}, "tools[0].type"),
+        (RESPONSES, {"tools": [SPACE | {"tools": [{"type": "fn"}]}]}, "tools[0].tools[0].type"),
+        (RESPONSES, {"tools": [SPACE | {"tools": [SPACE]}]}, "tools[0].tools[0]"),
+        (RESPONSES, {"tools": [SPACE]}, "tools[0].tools"),
+        (RESPONSES, {"tools": [FREE | {"format": "start: X"}]}, "tools[0].format"),
+        (RESPONSES, {"tools": [FREE | {"format": {"type": "gramar"}}]}, "tools[0].format.type"),
+        (RESPONSES, {"tools": [FREE | {"format": {"type": "grammar"}}]}, "tools[0].format.definition"),
+        (RESPONSES, {"tools": [FREE], "tool_choice": allowing({"name": "g"})}, "tool_choice.tools[0]"),
+        (RESPONSES, {"tools": [FREE], "tool_choice": allowing("f")}, "tool_choice.tools[0]"),
+        (RESPONSES, {"tools": [FREE], "tool_choice": allowing({"nmae": "f"})}, "tool_choice.tools[0].name"),
+        (RESPONSES, {"input": [{"type": "additional_tools"}]}, "input[0].tools"),
+        (CHAT, {"function_call": {"name": "f"}}, "function_call"),
+        ("/v1/completions", {"tools": [WEATHER]}, "tools"),
+        (MESSAGES, {"messages": user("a") + said("b"), "tool_choice": {"type": "any"}}, "tool_choice"),
+        (CHAT, {"messages": [{"role": "system", "contnet": "a"}]}, "messages[0].content"),
+        (MESSAGES, {"messages": user("a") + said(None)}, "messages[1].content"),
+        (MESSAGES, {"messages": user(["a", None])}, "messages[0].content[1]"),
+        (
+            MESSAGES,
+            {"messages": said([{"type": "thinking", "text": "a"}])},
+            "messages[0].content[0].thinking",
+        ),
+        (RESPONSES, {"input": said("a", tool_calls=[{}])}, "input[0].tool_calls"),
+        (CHAT, {"messages": [user("a")[0] | {"tool_calls": [{}]}]}, "messages[0].tool_calls"),
+        (RESPONSES, {"input": [{"type": "reasoning", "content": 1}]}, "input[0].content"),
+        (MESSAGES, answered(content=[{"type": "txet", "text": "a"}]), "messages[1].content[0].content[0]"),
+        (MESSAGES, answered(is_error="true"), "messages[1].content[0].is_error"),
+        (MESSAGES, answered(tool_use_id="c\0d"), "messages[1].content[0].tool_use_id"),
+        (MESSAGES, {"thread": {"type": "continue", "previous_message_id": "m"}}, "thread"),
+        *[(route, {"system": "a"}, "system") for route in (CHAT, RESPONSES)],
+        *[(route, {"instructions": "a"}, "instructions") for route in (CHAT, MESSAGES)],
+        (RESPONSES, {"messages": user("a")}, "messages"),
+        (MESSAGES, {"thinking": {"type": "enable"}}, "thinking.type"),
+        (CHAT, {"reasoning_effort": "off"}, "reasoning_effort"),
+        (RESPONSES, {"reasoning": {"effort": "None"}}, "reasoning.effort"),
+        *[
+            (CHAT, {name: "json"}, name)
+            for name in ("text", "output_config", "chat_template_kwargs", "stream_options", "thinking")
+        ],
+        (CHAT, {"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
+        (RESPONSES, {"top_logprobs": 2}, "top_logprobs"),
+        ("/v1/completions", {"logprobs": -1}, "logprobs"),
+        ("/infill", {"response_fields": [1]}, "response_fields[0]"),
     ],
 )
 def test_a_mistake_names_its_field(real, route, fields, param):
@@ -333,7 +421,7 @@ def test_a_damaged_request_is_answered_or_refused(real, route):
     whole = {"stop_sequences": ["a"], "input_extra": [{"text": "a"}], "response_fields": ["content"]}
     whole |= {"echo": True, "tool_choice": {"type": "auto"}, "stream": True} | BODIES.get(route, LEAST[route])
     whole = {key: value[:5] if isinstance(value, list) else value for key, value in whole.items()}
-    whole["tools"] = [{"type": "function", "name": "f", "parameters": {}}]
+    whole["tools"] = [{"type": "function", "name": "f", "parameters": {}}] if route in BODIES else []
     odd = [None, True, -1, 0.5, "", "\0", "text", "assistant", [], [None], [[]], {}, {"type": "custom"}]
     for _ in range(80):
         body = copy.deepcopy(whole)
