@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/request.h"
+#include "daemon/connection.h"
 #include "proto/pack.h"
 #include "proto/value.h"
 #include "tests/fuzz/loose.h"
@@ -73,12 +73,7 @@ static void settle(struct dg_server *server, int client, struct dg_buffer *answe
 {
     uv_run_mode mode = UV_RUN_NOWAIT;
     do {
-        struct dg_link notes;
-        dg_list_init(&notes);
-        uv_run(&server->loop, mode);
-        dg_mailbox_collect(&server->mailbox, &notes, 0);
-        for (struct dg_note *note; (note = dg_note_take(&notes));)
-            dg_request_take_note(note);
+        stand_in_turn(mode);
         for (ssize_t size = 1; size > 0; answers->size += size > 0 ? size : 0) {
             dg_connections_flush(server);
             size = read(client, dg_buffer_reserve(answers, READ_BYTES), READ_BYTES);

@@ -196,6 +196,53 @@ def request():
     return seeds, [*names, *map(msgpack.packb, names), *NUMBERS, *CONTROLS, *CHARACTERS]
 
 
+def gateway():
+    chat, responses, responses_count, messages, messages_count, completions, infill = range(7)  # routes.c
+    user, text = {"role": "user", "content": "a <eos>"}, {"type": "text", "text": "b"}
+    shape = {"type": "object", "properties": {"input": {"type": "string"}}}
+    function = {"name": "f", "description": "d", "parameters": shape, "strict": True}
+    free = {"type": "custom", "name": "f", "format": {"type": "grammar", "definition": "s"}}
+    call = {"name": "f", "arguments": '{"a": [1.5]}'}
+    reply = {"role": "assistant", "content": [text], "reasoning": "r", "tool_calls": [{"id": "c", **call}]}
+    history = [{"role": "system", "content": "s"}, user, reply, {"role": "tool", "tool_call_id": "c"}]
+    items = [
+        user,
+        {"type": "reasoning", "summary": [text]},
+        {"type": "function_call", "call_id": "c", **call},
+    ]
+    items += [{"type": "function_call_output", "call_id": "c", "output": [{"type": "image"}]}]
+    blocks = [{"type": "thinking", "thinking": "t"}, text, {"type": "tool_use", "id": "c", "name": "f"}]
+    note = {"type": "document", "title": "t", "source": {"type": "text", "data": "d"}}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": [note], "is_error": True}
+    turns = [{"role": "assistant", "content": blocks}, {"role": "user", "content": [result, text]}]
+    allowed = {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}, {"type": "mcp"}]}
+    space = {"type": "namespace", "name": "n", "tools": [function]}
+    gap = {"input_prefix": "a\n", "input_suffix": "z", "input_extra": [{"filename": "f", "text": "t"}]}
+    bodies = [
+        (chat, {"messages": history, "stream_options": {"include_usage": True}, "stop": ["x"]}),
+        (chat, {"messages": [user], "tools": [{"function": function}], "parallel_tool_calls": False}),
+        (chat, {"messages": [user], "response_format": {"type": "json_schema", "schema": shape}}),
+        (responses, {"instructions": "s", "input": items, "reasoning": {"effort": "low"}}),
+        (responses, {"input": "a", "tools": [free, space], "tool_choice": allowed}),
+        (responses_count, {"input": "a", "tools": [{"type": "web_search"}]}),
+        (messages, {"system": "x-anthropic-billing-header:\ns", "messages": turns, "max_tokens": 9}),
+        (messages, {"messages": [user], "tools": [{"name": "f"}], "thinking": {"type": "enabled"}}),
+        (messages, {"messages": [user, {"role": "assistant", "content": "a"}], "stop_sequences": ["d"]}),
+        (messages_count, {"messages": [user], "tool_choice": {"type": "auto"}}),
+        (completions, {"prompt": "a", "suffix": "b", "echo": True, "max_tokens": 0}),
+        (completions, {"prompt": [1, 2], "top_k": -1, "temperature": 0.5}),
+        (infill, gap | {"n_indent": 2, "response_fields": ["content", "timings/prompt_n"]}),
+    ]
+    seeds = [
+        chr(route << 2 | mode) + loose(body | {"stream": mode == 1, "seed": 1})
+        for route, body in bodies
+        for mode in (1, 3)
+    ]
+    seeds += ["\0\ufeff" + json.dumps({"messages": [user], "user": "\ud83d", "seed": 1, "a": 2**64})]
+    names = literals("client/http/*.c")
+    return seeds, [*names, *(f",{name}:" for name in names), *NUMBERS, *CONTROLS, *CHARACTERS, "\\ud83d"]
+
+
 def gguf():
     def string(text):
         return struct.pack("<Q", len(text)) + text
@@ -289,4 +336,7 @@ def lsp():
     ]
 
 
-TARGETS = {target.__name__: target for target in (request, gguf, tokenizer, reply, schema, config, lsp, ring)}
+TARGETS = {
+    target.__name__: target
+    for target in (request, gateway, gguf, tokenizer, reply, schema, config, lsp, ring)
+}

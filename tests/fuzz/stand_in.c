@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "daemon/request.h"
 #include "proto/utf8.h"
 #include "tests/fuzz/target.h"
 
@@ -39,6 +40,16 @@ struct dg_server *stand_in_server(bool left_to_right, struct dg_string script)
     lines.count = 0;
     REQUIRE(dg_tokenize(assets.tokenizer, script, true, &lines, &(struct dg_error){0}) == 0);
     return &only_server;
+}
+
+void stand_in_turn(uv_run_mode mode)
+{
+    struct dg_link notes;
+    dg_list_init(&notes);
+    uv_run(&only_server.loop, mode);
+    dg_mailbox_collect(&only_server.mailbox, &notes, 0);
+    for (struct dg_note *note; (note = dg_note_take(&notes));)
+        dg_request_take_note(note);
 }
 
 static int32_t recite(size_t position)

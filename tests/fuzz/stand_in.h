@@ -7,8 +7,11 @@
 
 #include "daemon/server.h"
 
-/* The one server, ready for connections. It has no listener, and nothing runs its loop or reads its mail. */
+/* The one server, ready for connections. It has no listener, and runs only when it is turned. */
 struct dg_server *stand_in_server(bool left_to_right, struct dg_string script);
+
+/* One turn of its loop, and then the mail. What that leaves for connections is yet to be flushed. */
+void stand_in_turn(uv_run_mode mode);
 
 /* Requires that every string within the value is UTF-8. */
 void require_valid_strings(const msgpack_object *value);

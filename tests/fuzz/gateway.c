@@ -1,0 +1,136 @@
+/* Input: a byte of options; then the body of a POST, as JSON or in the loose notation. A route of the HTTP
+ * gateway translates it, and asks the daemon's own connection through libdgemma. */
+#include <string.h>
+
+#include "client/http/routes.h"
+#include "proto/utf8.h"
+#include "tests/fuzz/loose.h"
+#include "tests/fuzz/own_daemon.h"
+#include "tests/fuzz/target.h"
+
+enum { LOOSE = 1, LEFT_TO_RIGHT = 2, ROUTE_SHIFT = 2 };
+
+#define CALL "<|tool_call>call:f{input:<|\"|>a<|\"|>}<tool_call|>"
+#define SCRIPT "<|channel>thought\nab<channel|>c\u00e9\n  \U0001F44B\nd" CALL CALL
+
+static bool holds_text(json_t *value, const json_t *text)
+{
+    if (json_is_string(value))
+        return memmem(json_string_value(value), json_string_length(value), json_string_value(text),
+                      json_string_length(text));
+    bool found = false;
+    for (size_t i = 0; !found && i < json_array_size(value); i++)
+        found = holds_text(json_array_get(value, i), text);
+    for (void *at = json_object_iter(value); !found && at; at = json_object_iter_next(value, at))
+        found = holds_text(json_object_iter_value(at), text);
+    return found;
+}
+
+/* Of a conversation that was accepted, the daemon gets each message's text, and each function's name. */
+static void require_nothing_lost(const struct dg_turn *turn)
+{
+    json_t *body = turn->exchange->body.json, *sent = json_object_get(turn->options, "messages");
+    json_t *messages = json_object_get(body, turn->dialect == &dg_responses_dialect ? "input" : "messages");
+    json_t *tools = json_object_get(body, "tools");
+    for (size_t i = 0; sent && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i), *content = json_object_get(message, "content");
+        if (json_object_get(message, "type"))
+            continue;
+        REQUIRE(!json_string_length(content) || holds_text(sent, content));
+        for (size_t j = 0; j < json_array_size(content); j++) {
+            json_t *part = json_array_get(content, j), *text = json_object_get(part, "text");
+            if (dg_spells(json_object_get(part, "type"), "text"))
+                REQUIRE(!json_string_length(text) || holds_text(sent, text));
+        }
+    }
+    for (size_t i = 0; sent && !json_object_get(body, "tool_choice") && i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i), *name = json_object_get(tool, "name");
+        const json_t *type = json_object_get(tool, "type");
+        bool plain = (!type || dg_spells(type, "function")) && json_object_size(tool) == (type ? 2 : 1);
+        if (plain && name)
+            REQUIRE(holds_text(json_object_get(turn->options, "tools"), name));
+    }
+}
+
+/* Releases the value. */
+static void require_object(json_t *value)
+{
+    struct dg_buffer text = {0};
+    REQUIRE(json_is_object(value));
+    dg_json_dump(&text, value);
+    REQUIRE(text.size && text.data[text.size - 1] == '}' && dg_utf8_valid(text.data, text.size));
+    dg_buffer_free(&text);
+    json_decref(value);
+}
+
+/* An event that lost its data to a failed json_pack() has only a type. */
+static void require_events(struct dg_string stream, bool may_be_empty)
+{
+    while (stream.length) {
+        struct dg_string line = take_until(&stream, '\n'), field = take_until(&line, ' ');
+        if (!dg_string_is(field, "data:")) {
+            REQUIRE(!field.length || dg_string_is(field, "event:"));
+        } else if (!dg_string_is(line, "[DONE]")) {
+            json_t *data = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, NULL);
+            const json_t *type = json_object_get(data, "type");
+            REQUIRE(data && (json_object_size(data) > (type ? 1 : 0) || may_be_empty ||
+                             dg_spells(type, "message_stop")));
+            json_decref(data);
+        }
+    }
+}
+
+static void answer(const struct dg_route *route, struct dg_turn *turn)
+{
+    struct dg_exchange *exchange = turn->exchange;
+    require_nothing_lost(turn);
+    if (route->answer) {
+        require_object(route->answer(exchange, turn));
+        return;
+    }
+    dg_turn_start(turn);
+    for (; turn->stream && turn->begun && (!turn->over || exchange->out.size);
+         dg_buffer_clear(&exchange->out)) {
+        dg_turn_continue(turn);
+        require_events((struct dg_string){exchange->out.data, exchange->out.size},
+                       json_object_get(exchange->body.json, "response_fields"));
+    }
+    if (!exchange->problem.status)
+        require_object(dg_turn_whole(turn));
+}
+
+FUZZ_TARGET(gateway)
+{
+    uint8_t flags = take_byte(&input);
+    const struct dg_route *route = &dg_routes[(flags >> ROUTE_SHIFT) % DG_ROUTE_COUNT];
+    if (!route->dialect)
+        return;
+    struct dg_buffer body = {0};
+    if (flags & LOOSE) {
+        json_t *value = take_value(&input);
+        dg_json_dump(&body, value);
+        json_decref(value);
+    } else {
+        dg_buffer_append(&body, input.bytes, input.length);
+    }
+
+    struct dg_exchange exchange = {.peer = -1, .stopping = -1};
+    const struct dg_problem *problem = &exchange.problem;
+    struct dg_turn turn = {0};
+    dg_exchange_parse(&exchange, &body);
+    if (!problem->status) {
+        exchange.daemon = own_daemon_connect(flags & LEFT_TO_RIGHT, DG_STRING(SCRIPT));
+        dg_turn_read(&turn, &exchange, route->dialect);
+    }
+    if (!problem->status)
+        answer(route, &turn);
+    if (problem->status) {
+        REQUIRE(problem->status == 400 && problem->message[0]);
+        require_object(dg_problem_body(problem, route->dialect == &dg_messages_dialect));
+    }
+
+    dg_turn_free(&turn);
+    dg_exchange_free(&exchange);
+    dg_buffer_free(&body);
+    own_daemon_settle();
+}
