@@ -133,6 +133,19 @@ static int run_kept(struct dg_gpu *gpu, const struct dg_shape *shape, const stru
     return execute(gpu, &kept->program, batch, error);
 }
 
+/* In a layer that routes, on average. */
+static double experts_touched(const struct dg_model *model, const uint32_t *pick_counts)
+{
+    uint32_t touched = 0, layers = 0;
+    for (uint32_t i = 0; i < model->layer_count; i++, pick_counts += model->expert_count + 1) {
+        uint32_t before = touched;
+        for (uint32_t expert = 0; expert < model->expert_count; expert++)
+            touched += pick_counts[expert] != 0;
+        layers += touched != before;
+    }
+    return (double)touched / dg_max(layers, 1);
+}
+
 /* For a batch that is timed, or whose logits are read. */
 static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, const struct dg_batch *batch,
                          struct dg_error *error)
@@ -145,14 +158,12 @@ static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, const
     dg_forward(&program, gpu, shape);
     dg_program_stage(&program, "tables");
     dg_program_copy(&program, &gpu->tables, gpu->tables.address, &gpu->workspace.buffer,
-                    gpu->workspace.tables, sizeof(struct dg_counters));
+                    gpu->workspace.tables, dg_tables_at(0, gpu->model, shape).flat_counts);
     bool failed = dg_program_record(&program, &gpu->pipelines, profile != NULL, error) ||
                   execute(gpu, &program, batch, error);
     if (!failed && profile) {
-        uint32_t routed_layers = gpu->model->layer_count - (shape->live_rows == 0);
-        *profile = (struct dg_profile){0};
-        profile->experts_touched =
-            (double)((const struct dg_counters *)gpu->tables.map)->experts_touched / dg_max(routed_layers, 1);
+        *profile = (struct dg_profile){.experts_touched =
+                                           experts_touched(gpu->model, (const uint32_t *)gpu->tables.map)};
         failed = dg_program_profile(profile, &program, &gpu->device, error);
     }
     dg_program_destroy(&program, &gpu->device);

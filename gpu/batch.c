@@ -69,11 +69,12 @@ struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg
     return tile;
 }
 
-struct dg_tables dg_tables_at(uint64_t base, const struct dg_shape *shape)
+struct dg_tables dg_tables_at(uint64_t base, const struct dg_model *model, const struct dg_shape *shape)
 {
     struct dg_tables tables = {.end = base};
-    dg_take(&tables.end,
-            sizeof(struct dg_counters) + dg_ceil_div(shape->results, DG_HEAD_ROWS) * sizeof(uint32_t));
+    tables.pick_counts =
+        dg_take(&tables.end, (model->expert_count + 1) * sizeof(uint32_t) * model->layer_count);
+    tables.flat_counts = dg_take(&tables.end, dg_ceil_div(shape->results, DG_HEAD_ROWS) * sizeof(uint32_t));
     tables.rows = dg_take(&tables.end, shape->rows * sizeof(struct dg_token_row));
     tables.groups = dg_take(&tables.end, shape->groups * sizeof(struct dg_page_group));
     tables.requests = dg_take(&tables.end, shape->results * sizeof(struct dg_request_row));
@@ -106,7 +107,7 @@ uint64_t dg_tables_limit(const struct dg_geometries *geometries, const struct dg
         shape.attention[i].tiles =
             capacity->batch_rows * (model->heads / geometries->examples[i]->kv_heads) / DG_MIN_COLUMNS +
             segments;
-    return dg_tables_at(0, &shape).end;
+    return dg_tables_at(0, model, &shape).end;
 }
 
 static void add_word(struct encoder *encoder, uint32_t word)
@@ -275,7 +276,7 @@ void dg_batch_encode(struct dg_shape *shape, uint8_t *tables, const struct dg_ba
     *shape = counter.shape;
 
     struct encoder writer = {
-        .context = context, .whole = shape, .tables = tables, .at = dg_tables_at(0, shape)};
+        .context = context, .whole = shape, .tables = tables, .at = dg_tables_at(0, context->model, shape)};
     memset(tables, 0, writer.at.rows);
     add_segments(&writer, batch);
 }

@@ -31,17 +31,14 @@ struct dg_shape {
 struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,
                                  const struct dg_shape *shape);
 
-/* Zeroed by the upload of the tables. A count of flat rows for each pass of the head follows. */
-struct dg_counters {
-    uint32_t routed_rows, experts_touched;
-};
-
-/* Where each table starts, if the counters are at `base`. */
+/* Where each table starts. The counters come first, and are uploaded as zeros. */
 struct dg_tables {
+    uint64_t pick_counts; /* [L][N + 1]: see interface.h */
+    uint64_t flat_counts; /* one for each pass of the head */
     uint64_t rows, groups, requests, tiles[DG_MAX_GEOMETRIES], lists, end;
 };
 
-struct dg_tables dg_tables_at(uint64_t base, const struct dg_shape *shape);
+struct dg_tables dg_tables_at(uint64_t base, const struct dg_model *model, const struct dg_shape *shape);
 uint64_t dg_tables_limit(const struct dg_geometries *geometries, const struct dg_model *model,
                          const struct dg_capacity *capacity);
 

@@ -67,9 +67,9 @@ static uint64_t normed_copy(const struct pass *pass, uint32_t copy)
     return pass->work->normed + (uint64_t)copy * pass->rows * pass->model->hidden * HALF;
 }
 
-/* Multiplies into a buffer of parts, and returns how many there are. */
+/* Multiplies into a buffer of parts, with room for `room` values, and returns how many there are. */
 static uint32_t multiply(const struct pass *pass, enum dg_role role, const struct dg_packed *matrix,
-                         uint64_t outputs, uint64_t inputs, float input_scale)
+                         uint64_t outputs, uint64_t room, uint64_t inputs, float input_scale)
 {
     uint32_t stride = matrix->strips * DG_STRIP_ROWS;
     struct dg_product product = {.matrix = matrix,
@@ -79,8 +79,8 @@ static uint32_t multiply(const struct pass *pass, enum dg_role role, const struc
                                  .outputs = outputs,
                                  .output_stride = stride,
                                  .input_scale = input_scale};
-    product.parts = dg_product_parts(&pass->gpu->tuning, product.tile, pass->rows, stride, matrix->steps,
-                                     (uint64_t)pass->work->part_rows * stride);
+    product.parts =
+        dg_product_parts(&pass->gpu->tuning, product.tile, pass->rows, stride, matrix->steps, room);
     dg_product_dispatch(pass->program, &product);
     return product.parts;
 }
@@ -108,7 +108,8 @@ static void dense_gate_up(const struct pass *pass, const struct dg_gpu_ffn *ffn)
 
 static uint32_t dense_down(const struct pass *pass, const struct dg_gpu_ffn *ffn)
 {
-    return multiply(pass, DG_ROLE_DENSE_DOWN, &ffn->down, pass->work->dense_output, pass->work->dense_hidden,
+    return multiply(pass, DG_ROLE_DENSE_DOWN, &ffn->down, pass->work->dense_output,
+                    (uint64_t)pass->work->part_rows * pass->model->hidden, pass->work->dense_hidden,
                     ffn->hidden_scale);
 }
 
@@ -247,38 +248,42 @@ static void add_attention(const struct pass *pass)
                                            .part_stride = pass->rows * pass->model->hidden,
                                            .epsilon = pass->model->epsilon};
     stage(pass, "attention output");
-    args.parts = multiply(pass, DG_ROLE_OUTPUT, &pass->weights->output, work->projected, work->attended, 1);
+    args.parts = multiply(pass, DG_ROLE_OUTPUT, &pass->weights->output, work->projected, work->projected_room,
+                          work->attended, 1);
     stage(pass, "norms after attention");
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
-static struct dg_tile_lists tile_lists(const struct pass *pass)
+static uint64_t pick_counts(const struct pass *pass)
 {
-    return dg_tile_lists_for(pass->model, pass->rows, tile_of(pass, DG_ROLE_EXPERT_UP).columns);
+    return pass->tables.pick_counts + (uint64_t)pass->index * (pass->model->expert_count + 1) * WORD;
 }
 
-static void route(const struct pass *pass, uint32_t parts)
+static void route(const struct pass *pass)
 {
     const struct dg_workspace *work = pass->work;
-    struct dg_tile_lists lists = tile_lists(pass);
-    uint32_t stride = pass->weights->router.strips * DG_STRIP_ROWS;
-    struct dg_kernel kernel = {
-        DG_SHADER_ROUTE, {.threads = ROUTE_THREADS, .columns = tile_of(pass, DG_ROLE_EXPERT_UP).columns}};
+    const struct dg_gpu_layer *weights = pass->weights;
+    struct dg_tile tile = tile_of(pass, DG_ROLE_EXPERT_UP);
+    uint32_t stride = weights->router.strips * DG_STRIP_ROWS;
+    struct dg_kernel kernel = {DG_SHADER_ROUTE,
+                               {.threads = ROUTE_THREADS,
+                                .width = pass->model->expert_count,
+                                .experts_used = pass->model->experts_used}};
     struct dg_route_args args = {.scores = work->scores,
-                                 .expert_scales = pass->weights->expert_scales,
+                                 .expert_scales = weights->expert_scales,
                                  .picks = work->picks,
                                  .pick_weights = work->pick_weights,
-                                 .tiles = work->expert_tiles,
-                                 .counts = work->pick_counts,
-                                 .finished = work->tables + offsetof(struct dg_counters, routed_rows),
-                                 .touched = work->tables + offsetof(struct dg_counters, experts_touched),
-                                 .experts = pass->model->expert_count,
-                                 .used = pass->model->experts_used,
+                                 .counts = pick_counts(pass),
+                                 .lists = work->pick_lists,
                                  .stride = stride,
-                                 .parts = parts,
                                  .part_stride = pass->rows * stride,
-                                 .wide_tiles = lists.wide_tiles,
-                                 .narrow_tiles = lists.narrow_tiles};
+                                 .widest = tile.columns,
+                                 .too_few = dg_too_few(tile, tile.columns)};
+    stage(pass, "router");
+    args.parts =
+        multiply(pass, DG_ROLE_ROUTER, &weights->router, work->scores, work->scores_room,
+                 normed_copy(pass, 1), weights->router_norm.scale * sqrtf((float)pass->model->hidden));
+    stage(pass, "routing");
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
@@ -295,54 +300,47 @@ static void fetch(const struct pass *pass, const struct dg_packed *spilled)
     struct dg_fetch_args args = {.from = ffn->spill.buffer.address +
                                          (spilled->address - pass->gpu->weights.landing.address),
                                  .to = spilled->address,
-                                 .counts = pass->work->pick_counts + (uint64_t)ffn->down.count * WORD,
+                                 .counts = pick_counts(pass) + (uint64_t)ffn->down.count * WORD,
                                  .words = (uint32_t)(dg_packed_bytes(spilled) / spilled->count / 16)};
     DISPATCH(pass, kernel, args, dg_ceil_div(args.words, FETCH_THREADS * DG_FETCH_WORDS), spilled->count, 1);
 }
 
-/* A dispatch for each list of tiles. The widest go first, so that short ones fill the gaps at the end. */
-static void multiply_experts(const struct pass *pass, struct dg_product product)
+static void multiply_experts(const struct pass *pass, struct dg_product product, uint64_t spilled,
+                             uint32_t picks_per_input)
 {
-    if (dg_is_vector(product.tile)) {
-        product.tiles = pass->work->picks;
-        product.columns = pass->rows * pass->model->experts_used;
-        dg_product_dispatch(pass->program, &product);
-        return;
-    }
-    struct dg_tile_lists lists = tile_lists(pass);
-    product.tiles = pass->work->expert_tiles;
-    product.tile_words = lists.tile_words;
-    for (uint32_t list = 0; list < lists.count; list++) {
-        product.columns = list ? lists.narrow_tiles : lists.wide_tiles;
-        dg_product_dispatch(pass->program, &product);
-        product.tiles += (uint64_t)product.columns * lists.tile_words * WORD;
-        product.tile.columns /= 2;
-    }
+    struct dg_gathering gathering = {.picks = pass->work->picks,
+                                     .counts = pick_counts(pass),
+                                     .lists = pass->work->pick_lists,
+                                     .spilled = spilled,
+                                     .experts = pass->model->expert_count,
+                                     .used = pass->model->experts_used,
+                                     .picks_per_input = picks_per_input};
+    product.columns = pass->rows;
+    dg_experts_dispatch(pass->program, &pass->gpu->tuning, &product, &gathering);
 }
 
 static void experts_gate_up(const struct pass *pass)
 {
-    struct dg_product product = gate_up_product(&pass->weights->experts, tile_of(pass, DG_ROLE_EXPERT_UP),
+    const struct dg_gpu_ffn *ffn = &pass->weights->experts;
+    struct dg_product product = gate_up_product(ffn, tile_of(pass, DG_ROLE_EXPERT_UP),
                                                 pass->work->expert_hidden, normed_copy(pass, 2));
-    product.spilled = pass->weights->experts.spill.gate_up.address;
-    product.picks_per_input = pass->model->experts_used;
-    multiply_experts(pass, product);
+    multiply_experts(pass, product, ffn->spill.gate_up.address, pass->model->experts_used);
 }
 
 static void experts_down(const struct pass *pass)
 {
     const struct dg_gpu_ffn *ffn = &pass->weights->experts;
-    multiply_experts(pass, (struct dg_product){.matrix = &ffn->down,
-                                               .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
-                                               .inputs = pass->work->expert_hidden,
-                                               .outputs = pass->work->expert_output,
-                                               .spilled = ffn->spill.down.address,
-                                               .output_stride = pass->model->hidden,
-                                               .picks_per_input = 1,
-                                               .input_scale = ffn->hidden_scale});
+    struct dg_product product = {.matrix = &ffn->down,
+                                 .tile = tile_of(pass, DG_ROLE_EXPERT_DOWN),
+                                 .inputs = pass->work->expert_hidden,
+                                 .outputs = pass->work->expert_output,
+                                 .output_stride = pass->model->hidden,
+                                 .input_scale = ffn->hidden_scale};
+    multiply_experts(pass, product, ffn->spill.down.address, 1);
 }
 
-/* The router and the routing are too small to fill the device, so the dense FFN runs beside them. */
+/* The dense FFN is too small to fill the device, so it runs beside the experts. Its long workgroups go first.
+ */
 static void feed_forward(const struct pass *pass)
 {
     const struct dg_workspace *work = pass->work;
@@ -358,32 +356,27 @@ static void feed_forward(const struct pass *pass)
                                                        : weights[1].attention_norm.address,
                                      .normed = work->normed,
                                      .part_stride = pass->rows * pass->model->hidden,
-                                     .used = pass->model->experts_used,
                                      .last_layer = last,
                                      .epsilon = pass->model->epsilon,
                                      .encoder_scale = pass->layer->encoder_scale,
                                      .decoder_scale = pass->layer->decoder_scale};
 
-    stage(pass, "dense gate, up; router");
-    dense_gate_up(pass, &weights->dense);
-    uint32_t score_parts =
-        multiply(pass, DG_ROLE_ROUTER, &weights->router, work->scores, normed_copy(pass, 1),
-                 weights->router_norm.scale * sqrtf((float)pass->model->hidden));
-    stage(pass, "dense down; routing");
-    route(pass, score_parts);
-    args.parts = dense_down(pass, &weights->dense);
+    route(pass);
     if (fetches(pass)) {
         stage(pass, "experts: fetch");
         fetch(pass, &weights->experts.spill.gate_up);
     }
-    stage(pass, "experts: gate, up");
+    stage(pass, "experts and dense: gate, up");
     if (fetches(pass))
         fetch(pass, &weights->experts.spill.down);
+    dense_gate_up(pass, &weights->dense);
     experts_gate_up(pass);
-    stage(pass, "experts: down");
+    stage(pass, "experts and dense: down");
+    args.parts = dense_down(pass, &weights->dense);
     experts_down(pass);
 
     struct dg_kernel kernel = row_kernel(pass, DG_SHADER_AFTER_FFN, 0);
+    kernel.constants.experts_used = pass->model->experts_used;
     stage(pass, "norms after FFN");
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
@@ -448,7 +441,7 @@ static void predict(const struct pass *pass, uint32_t first)
         .peaks = work->peaks,
         .distributions = work->distributions,
         .results = gpu->results.address + first * sizeof(struct dg_result_row),
-        .flat_count = work->tables + sizeof(struct dg_counters) + first / DG_HEAD_ROWS * sizeof(uint32_t),
+        .flat_count = pass->tables.flat_counts + first / DG_HEAD_ROWS * sizeof(uint32_t),
         .flat_weights = work->flat_weights,
         .lists = pass->tables.lists,
         .candidates = gpu->candidates.address + (uint64_t)first * DG_MAX_TOP * sizeof(struct dg_candidate),
@@ -486,7 +479,7 @@ void dg_forward(struct dg_program *program, const struct dg_gpu *gpu, const stru
                         .model = gpu->model,
                         .work = work,
                         .shape = shape,
-                        .tables = dg_tables_at(work->tables, shape)};
+                        .tables = dg_tables_at(work->tables, gpu->model, shape)};
     stage(&pass, "tables");
     dg_program_copy(program, &work->buffer, work->tables, &gpu->tables, gpu->tables.address,
                     pass.tables.end - work->tables);

@@ -43,9 +43,9 @@ struct dg_constants {
     uint32_t strips, columns;    /* that a team multiplies */
     uint32_t depth;              /* how far ahead loads run */
     uint32_t epilogue, gathered; /* see matmul.comp */
-    uint32_t width;              /* of a row, a head or a chunk of logits */
+    uint32_t width;              /* of a row, a head, a chunk of logits or the router */
     uint32_t chunks;             /* in a row of logits */
-    uint32_t heads_per_key;
+    uint32_t heads_per_key, experts_used;
 };
 
 struct dg_matrix_constants {

@@ -2,65 +2,114 @@
 
 #include "gpu/sizes.h"
 
-enum { MIN_PART_STEPS = 2, MAX_PARTS = 8 };
+/* Adding up parts costs their consumer, so only a short matrix, such as the router, may have many. */
+enum { MIN_PART_STEPS = 2, MAX_PARTS = 8, SHORT_ROWS = 512, MAX_SHORT_PARTS = 32 };
 
 uint32_t dg_block_rows(struct dg_tile tile)
 {
-    return tile.teams * tile.strips * DG_STRIP_ROWS;
+    return (dg_is_vector(tile) ? 1 : tile.teams * tile.strips) * DG_STRIP_ROWS;
 }
 
 uint32_t dg_product_parts(const struct dg_tuning *tuning, struct dg_tile tile, uint32_t columns,
                           uint32_t rows, uint32_t steps, uint64_t room)
 {
-    if (dg_is_vector(tile))
-        return 1;
     uint32_t workgroups = dg_ceil_div(columns, tile.columns) * dg_ceil_div(rows, dg_block_rows(tile));
-    uint32_t most = dg_min(dg_min(steps / dg_max(tile.depth, MIN_PART_STEPS), MAX_PARTS),
-                           (uint32_t)(room / columns / rows));
-    return dg_parts_for(tuning, tile, workgroups, most);
+    uint32_t most = dg_is_vector(tile) ? dg_ceil_div(steps, tile.teams * tile.depth) : steps / MIN_PART_STEPS;
+    most = dg_min(most, rows <= SHORT_ROWS ? MAX_SHORT_PARTS : MAX_PARTS);
+    return dg_parts_for(tuning, tile, workgroups, dg_min(most, (uint32_t)(room / columns / rows)));
 }
 
-/* Two rounds of weights must fit the registers. */
-static uint32_t depth_for(uint32_t depth, enum dg_type type)
+static struct dg_kernel kernel_of(const struct dg_product *product, bool gathered)
 {
-    return dg_min(depth, DG_BITS(type) > 8 ? 1 : DG_BITS(type) == 8 ? 2 : 4);
+    struct dg_tile tile = product->tile;
+    enum dg_type type = product->matrix->type;
+    return (struct dg_kernel){
+        dg_is_vector(tile) ? DG_SHADER_MATVEC : DG_SHADER_MATMUL,
+        {.threads = tile.teams * 32,
+         .type = type,
+         .strips = tile.strips,
+         .columns = tile.columns,
+         .depth = DG_BITS(type) > 8 ? 1 : tile.depth, /* two rounds must fit the registers */
+         .epilogue = product->epilogue,
+         .gathered = gathered}};
+}
+
+static struct dg_matmul_args arguments_of(const struct dg_product *product)
+{
+    const struct dg_packed *matrix = product->matrix;
+    return (struct dg_matmul_args){.weights = matrix->address,
+                                   .inputs = product->inputs,
+                                   .outputs = product->outputs,
+                                   .peaks = product->peaks,
+                                   .resident = matrix->count,
+                                   .rows = matrix->rows,
+                                   .strips = matrix->strips,
+                                   .steps = matrix->steps,
+                                   .columns = product->columns,
+                                   .output_stride = product->output_stride,
+                                   .part_stride = product->columns * product->output_stride,
+                                   .scale = 1 / product->input_scale,
+                                   .output_scale = product->output_scale};
+}
+
+static uint32_t blocks_of(const struct dg_product *product)
+{
+    return dg_ceil_div(product->matrix->rows, dg_block_rows(product->tile));
 }
 
 void dg_product_dispatch(struct dg_program *program, const struct dg_product *product)
 {
-    const struct dg_packed *matrix = product->matrix;
-    struct dg_tile tile = product->tile;
-    bool gathered = product->picks_per_input != 0;
-    struct dg_kernel kernel = {dg_is_vector(tile) ? DG_SHADER_MATVEC : DG_SHADER_MATMUL,
-                               {.threads = tile.teams * 32,
-                                .type = matrix->type,
-                                .strips = tile.strips,
-                                .columns = tile.columns,
-                                .depth = depth_for(tile.depth, matrix->type),
-                                .epilogue = product->epilogue,
-                                .gathered = gathered}};
-    struct dg_matmul_args args = {.weights = matrix->address,
-                                  .inputs = product->inputs,
-                                  .outputs = product->outputs,
-                                  .tiles = product->tiles,
-                                  .peaks = product->peaks,
-                                  .spilled = product->spilled,
-                                  .resident = matrix->count,
-                                  .rows = matrix->rows,
-                                  .strips = matrix->strips,
-                                  .steps = matrix->steps,
-                                  .columns = product->columns,
-                                  .output_stride = product->output_stride,
-                                  .part_stride = product->columns * product->output_stride,
-                                  .tile_words = product->tile_words,
-                                  .picks_per_input = product->picks_per_input,
-                                  .scale = 1 / product->input_scale,
-                                  .output_scale = product->output_scale};
-    uint32_t blocks = dg_ceil_div(matrix->rows, dg_block_rows(tile));
-    struct dg_grid grid = {dg_ceil_div(product->columns, tile.columns), blocks, dg_max(product->parts, 1)};
-    if (dg_is_vector(tile))
-        grid = (struct dg_grid){product->columns, matrix->strips, 1};
-    else if (gathered)
-        grid = (struct dg_grid){blocks, product->columns, 1};
+    struct dg_kernel kernel = kernel_of(product, false);
+    struct dg_matmul_args args = arguments_of(product);
+    struct dg_grid grid = {dg_ceil_div(product->columns, product->tile.columns), blocks_of(product),
+                           dg_max(product->parts, 1)};
     dg_program_dispatch(program, &kernel, grid, &args, sizeof args);
+}
+
+uint32_t dg_too_few(struct dg_tile tile, uint32_t columns)
+{
+    return columns > tile.narrowest && !dg_is_vector(tile) ? columns / 2 : 0;
+}
+
+/* A dispatch for each width of tile, widest first. */
+static void dispatch_widths(struct dg_program *program, struct dg_kernel kernel, struct dg_matmul_args args,
+                            struct dg_tile tile, uint32_t blocks, uint32_t picks)
+{
+    uint32_t touched = dg_min(args.experts, picks);
+    do {
+        args.too_few = dg_too_few(tile, kernel.constants.columns);
+        uint32_t tiles = kernel.constants.columns < args.widest
+                             ? args.experts
+                             : dg_min(touched + (picks - touched) / args.widest, picks / (args.too_few + 1));
+        dg_program_dispatch(program, &kernel, (struct dg_grid){blocks, tiles, 1}, &args, sizeof args);
+        kernel.constants.columns /= 2;
+    } while (args.too_few);
+}
+
+/* Wide tiles wait for arithmetic and narrow ones for memory. So that both run at once, they take turns, each
+ * with some of the blocks of rows. */
+void dg_experts_dispatch(struct dg_program *program, const struct dg_tuning *tuning,
+                         const struct dg_product *product, const struct dg_gathering *gathering)
+{
+    struct dg_tile tile = product->tile;
+    struct dg_kernel kernel = kernel_of(product, true);
+    struct dg_matmul_args args = arguments_of(product);
+    uint32_t picks = product->columns * gathering->used, blocks = blocks_of(product);
+    args.counts = gathering->counts;
+    args.lists = dg_is_vector(tile) ? gathering->picks : gathering->lists;
+    args.spilled = gathering->spilled;
+    args.experts = gathering->experts;
+    args.picks_per_input = gathering->picks_per_input;
+    args.widest = tile.columns;
+    if (dg_is_vector(tile)) {
+        dg_program_dispatch(program, &kernel, (struct dg_grid){picks, blocks, 1}, &args, sizeof args);
+        return;
+    }
+    uint32_t turns = tile.fill ? dg_ceil_div(blocks * args.experts, tile.fill * tuning->compute_units) : 1;
+    turns = dg_min(turns, blocks);
+    for (uint32_t turn = 1; turn <= turns; turn++) {
+        uint32_t end = blocks * turn / turns;
+        dispatch_widths(program, kernel, args, tile, end - args.first_block, picks);
+        args.first_block = end;
+    }
 }

@@ -10,10 +10,16 @@ struct dg_product {
     const struct dg_packed *matrix;
     struct dg_tile tile;
     uint32_t epilogue, parts;
-    uint32_t columns; /* rows of the batch; with `tiles`, the most tiles or picks that there can be */
-    uint64_t inputs, outputs, tiles, peaks, spilled;
-    uint32_t output_stride, tile_words, picks_per_input;
+    uint32_t columns; /* rows of the batch */
+    uint64_t inputs, outputs, peaks;
+    uint32_t output_stride;
     float input_scale, output_scale;
+};
+
+/* What makes a product one of experts, each with the picks that routing gave it. */
+struct dg_gathering {
+    uint64_t picks, counts, lists, spilled;
+    uint32_t experts, used, picks_per_input;
 };
 
 uint32_t dg_block_rows(struct dg_tile tile);
@@ -23,5 +29,10 @@ uint32_t dg_product_parts(const struct dg_tuning *tuning, struct dg_tile tile, u
                           uint32_t rows, uint32_t steps, uint64_t room);
 
 void dg_product_dispatch(struct dg_program *program, const struct dg_product *product);
+
+/* The most picks that are not worth an expert's tile of `columns`, since a narrower one takes them. */
+uint32_t dg_too_few(struct dg_tile tile, uint32_t columns);
+void dg_experts_dispatch(struct dg_program *program, const struct dg_tuning *tuning,
+                         const struct dg_product *product, const struct dg_gathering *gathering);
 
 #endif

@@ -4,51 +4,53 @@
 
 #include "gpu/sizes.h"
 
+enum { NARROW_COLUMNS = 16 }; /* the fewest that every method can take */
+
 const uint32_t dg_size_limits[DG_SIZE_COUNT] = {64, 512, UINT32_MAX};
 
-/* Teams, strips, columns, depth and fill: the fastest on an H100. */
+/* Teams, strips, columns, depth, fill and narrowest: the fastest on an H100. */
 static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
     {
-        [DG_ROLE_QKV] = {4, 1, 32, 2, 3},
-        [DG_ROLE_OUTPUT] = {4, 1, 32, 2, 3},
-        [DG_ROLE_DENSE_UP] = {4, 1, 16, 4, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 1, 32, 4, 2},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 1},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 1, 0},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 1, 0},
-        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0},
-        [DG_ROLE_ATTENTION] = {8, 1, 32, 2, 1},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 2},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 1},
+        [DG_ROLE_QKV] = {4, 1, 64, 1, 2, 0},
+        [DG_ROLE_OUTPUT] = {4, 1, 32, 2, 3, 0},
+        [DG_ROLE_DENSE_UP] = {4, 1, 32, 2, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 1, 32, 1, 1, 0},
+        [DG_ROLE_ROUTER] = {4, 1, 16, 1, 2, 0},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 1, 0, 8},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 1, 0, 8},
+        [DG_ROLE_HEAD] = {4, 1, 64, 2, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 32, 4, 1, 0},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1, 0},
+        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 2, 0},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 1, 0},
     },
     {
-        [DG_ROLE_QKV] = {4, 1, 64, 2, 3},
-        [DG_ROLE_OUTPUT] = {4, 1, 64, 2, 2},
-        [DG_ROLE_DENSE_UP] = {4, 1, 32, 2, 0},
-        [DG_ROLE_DENSE_DOWN] = {8, 1, 64, 1, 1},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 1},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 1, 0},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 1, 0},
-        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0},
-        [DG_ROLE_ATTENTION] = {8, 1, 32, 2, 1},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 64, 2, 1},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 1},
+        [DG_ROLE_QKV] = {4, 1, 64, 2, 3, 0},
+        [DG_ROLE_OUTPUT] = {4, 1, 64, 1, 2, 0},
+        [DG_ROLE_DENSE_UP] = {4, 1, 32, 2, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 1, 64, 1, 1, 0},
+        [DG_ROLE_ROUTER] = {4, 1, 16, 1, 3, 0},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 64, 2, 6, 8},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 64, 1, 6, 8},
+        [DG_ROLE_HEAD] = {4, 1, 128, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 1, 32, 4, 1, 0},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1, 0},
+        [DG_ROLE_FAR_ATTENTION] = {8, 1, 64, 2, 1, 0},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 1, 0},
     },
     {
-        [DG_ROLE_QKV] = {4, 1, 128, 1, 2},
-        [DG_ROLE_OUTPUT] = {4, 1, 128, 1, 2},
-        [DG_ROLE_DENSE_UP] = {4, 2, 64, 1, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 2, 64, 1, 2},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 1},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 128, 1, 0},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 128, 1, 0},
-        [DG_ROLE_HEAD] = {4, 2, 64, 1, 0},
-        [DG_ROLE_ATTENTION] = {4, 1, 32, 2, 2},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 32, 2, 1},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 1},
+        [DG_ROLE_QKV] = {4, 1, 128, 1, 2, 0},
+        [DG_ROLE_OUTPUT] = {4, 1, 88, 1, 2, 0},
+        [DG_ROLE_DENSE_UP] = {4, 1, 128, 1, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 1, 128, 1, 1, 0},
+        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 3, 0},
+        [DG_ROLE_EXPERT_UP] = {4, 1, 128, 1, 4, 16},
+        [DG_ROLE_EXPERT_DOWN] = {4, 1, 128, 1, 2, 16},
+        [DG_ROLE_HEAD] = {4, 1, 128, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {4, 1, 32, 2, 2, 0},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1, 0},
+        [DG_ROLE_FAR_ATTENTION] = {8, 1, 32, 2, 1, 0},
+        [DG_ROLE_MIX] = {8, 1, 64, 1, 1, 0},
     },
 };
 
@@ -74,12 +76,17 @@ static uint32_t general_columns(const struct dg_survey *survey, enum dg_method m
 
 static struct dg_tile general_tile(const struct dg_survey *survey, enum dg_method method, enum dg_role role)
 {
-    /* On a processor, small tiles and few kinds of them compile much sooner. */
-    if (survey->info.kind == DG_GPU_SOFTWARE)
-        return (struct dg_tile){4, 1, attends(role) || role == DG_ROLE_MIX ? 16 : dg_max(survey->shape.n, 8),
-                                1, 2};
-    return (struct dg_tile){method == DG_SCALAR && attends(role) ? 8 : 4, 1,
-                            general_columns(survey, method, role), 1, 2};
+    struct dg_tile tile = {.teams = 4, .strips = 1, .depth = 1, .fill = 2, .narrowest = NARROW_COLUMNS};
+    if (role == DG_ROLE_EXPERT_UP || role == DG_ROLE_EXPERT_DOWN)
+        tile.fill = 0;
+    if (survey->info.kind == DG_GPU_SOFTWARE) {
+        /* On a processor, small tiles and few kinds of them compile much sooner. */
+        tile.columns = attends(role) || role == DG_ROLE_MIX ? 16 : dg_max(survey->shape.n, 8);
+    } else {
+        tile.columns = general_columns(survey, method, role);
+        tile.teams = method == DG_SCALAR && attends(role) ? 8 : 4;
+    }
+    return tile;
 }
 
 void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_survey *survey, enum dg_method method)
@@ -101,13 +108,16 @@ struct dg_tile dg_tile_for(const struct dg_tuning *tuning, enum dg_role role, ui
     struct dg_tile tile = tuning->tiles[size][role];
     if (tuning->decodes && rows <= DG_VECTOR_ROWS) {
         if (role < DG_ROLE_HEAD)
-            return (struct dg_tile){8, 1, 1, 2, 0};
+            return (struct dg_tile){
+                .teams = 8, .strips = 1, .columns = 1, .depth = role == DG_ROLE_ROUTER ? 1 : 2, .fill = 3};
         /* The head has rows enough to fill any device, and the sampler needs its peaks. */
         if (role == DG_ROLE_HEAD)
-            tile.columns = dg_min(tile.columns, DG_NARROW_TILE);
+            tile.columns = dg_min(tile.columns, NARROW_COLUMNS);
     }
-    if (role == DG_ROLE_EXPERT_DOWN)
+    if (role == DG_ROLE_EXPERT_DOWN) {
         tile.columns = tuning->tiles[size][DG_ROLE_EXPERT_UP].columns;
+        tile.narrowest = tuning->tiles[size][DG_ROLE_EXPERT_UP].narrowest;
+    }
     return tile;
 }
 

@@ -12,7 +12,7 @@ enum dg_role {
     DG_ROLE_DENSE_DOWN,
     DG_ROLE_ROUTER,
     DG_ROLE_EXPERT_UP,
-    DG_ROLE_EXPERT_DOWN, /* its columns are always those of DG_ROLE_EXPERT_UP */
+    DG_ROLE_EXPERT_DOWN, /* its widths are always those of DG_ROLE_EXPERT_UP */
     DG_ROLE_HEAD,        /* all before it are the layers' matrices */
     DG_ROLE_ATTENTION,
     DG_ROLE_WIDE_ATTENTION, /* heads of 512 */
@@ -34,8 +34,11 @@ enum {
 extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
 
 struct dg_tile {
-    uint32_t teams, strips, columns, depth; /* as in struct dg_constants; depth is 1, 2 or 4 */
-    uint32_t fill; /* split the depth until each compute unit has this many workgroups */
+    uint32_t teams, strips, columns, depth; /* as in struct dg_constants; a product's depth is 1 or 2 */
+    /* Workgroups for each compute unit. A product splits its depth until it has as many. Experts, which have
+     * more, go in dispatches of about as many; with 0, in one for each width. */
+    uint32_t fill;
+    uint32_t narrowest; /* of the experts' tiles, which go down by halves from `columns` */
 };
 
 /* One column is no tile: such a product goes to matvec.comp. */

@@ -5,7 +5,8 @@
 #include "gpu/sizes.h"
 #include "gpu/tuning.h"
 
-enum { HALF = 2, WORD = 4, MIN_PART_ROWS = 2048 };
+/* The router has so few rows that its depth is split further than any other product's. */
+enum { HALF = 2, WORD = 4, MIN_PART_ROWS = 2048, ROUTER_ROOM = 4 };
 
 static uint64_t page_bytes(const struct dg_layer *layer)
 {
@@ -25,18 +26,6 @@ uint64_t dg_largest_pool(const struct dg_model *model, const struct dg_capacity 
     return most;
 }
 
-struct dg_tile_lists dg_tile_lists_for(const struct dg_model *model, uint32_t rows, uint32_t columns)
-{
-    uint32_t picks = rows * model->experts_used, touched = dg_min(model->expert_count, picks);
-    struct dg_tile_lists lists = {1, touched + (picks - touched) / columns, touched,
-                                  DG_TILE_HEADER + columns};
-    while (columns >> lists.count >= DG_NARROW_TILE)
-        lists.count++;
-    if (lists.count > 1) /* then every wide tile is more than half full */
-        lists.wide_tiles = dg_min(lists.wide_tiles, picks / (columns / 2 + 1));
-    return lists;
-}
-
 static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struct dg_model *model,
                            uint32_t batch_rows)
 {
@@ -47,12 +36,6 @@ static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struc
         projected = dg_max(projected, layer->query.rows + layer->key.rows * (layer->sliding ? 2 : 1));
     }
     uint64_t attended = (uint64_t)model->heads * head_size * HALF;
-    uint32_t tile_words = 0;
-    for (uint32_t columns = DG_MIN_COLUMNS; columns <= DG_MAX_COLUMNS; columns *= 2) {
-        struct dg_tile_lists lists = dg_tile_lists_for(model, batch_rows, columns);
-        tile_words = dg_max(tile_words,
-                            (lists.wide_tiles + (lists.count - 1) * lists.narrow_tiles) * lists.tile_words);
-    }
 
     w->projected_room = part_rows * projected;
     w->projected = dg_take(cursor, w->projected_room * HALF);
@@ -62,11 +45,11 @@ static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struc
     w->log_totals = dg_take(cursor, part_rows * model->heads * WORD);
     w->dense_hidden = dg_take(cursor, rows * dg_round_up(model->dense_width, DG_STEP_VALUES) * HALF);
     w->dense_output = dg_take(cursor, part_rows * model->hidden * HALF);
-    w->scores = dg_take(cursor, part_rows * dg_round_up(model->expert_count, DG_STRIP_ROWS) * HALF);
+    w->scores_room = ROUTER_ROOM * part_rows * dg_round_up(model->expert_count, DG_STRIP_ROWS);
+    w->scores = dg_take(cursor, w->scores_room * HALF);
     w->picks = dg_take(cursor, picks * WORD);
     w->pick_weights = dg_take(cursor, picks * WORD);
-    w->pick_counts = dg_take(cursor, (uint64_t)model->expert_count * WORD);
-    w->expert_tiles = dg_take(cursor, (uint64_t)tile_words * WORD);
+    w->pick_lists = dg_take(cursor, (model->expert_count * rows + picks) * WORD);
     w->expert_hidden = dg_take(cursor, picks * dg_round_up(model->expert_width, DG_STEP_VALUES) * HALF);
     w->expert_output = dg_take(cursor, picks * model->hidden * HALF);
 }

@@ -13,7 +13,7 @@ struct dg_workspace {
     struct dg_buffer *pages; /* [L] */
     uint32_t layer_count;
     uint32_t part_rows, logit_stride;
-    uint64_t projected_room;
+    uint64_t projected_room, scores_room; /* in values */
 
     uint64_t tables;       /* see batch.h */
     uint64_t states;       /* half [slots][C][D] */
@@ -27,8 +27,7 @@ struct dg_workspace {
     uint64_t partial, log_totals;          /* parts of `attended`, and f32 parts of [R][H] */
     uint64_t dense_hidden, dense_output;   /* half [R][F], parts of [R][D] */
     uint64_t scores, picks, pick_weights;  /* parts of [R][N], then [R][k] each */
-    uint64_t pick_counts;                  /* [N] */
-    uint64_t expert_tiles;                 /* see interface.h */
+    uint64_t pick_lists;                   /* see interface.h */
     uint64_t expert_hidden, expert_output; /* half [R][k][X], sums [R][k][D] */
 
     /* While the head runs, in the same memory. */
@@ -50,12 +49,5 @@ int dg_workspace_create(struct dg_workspace *workspace, struct dg_device *device
                         const struct dg_model *model, const struct dg_capacity *capacity,
                         uint64_t table_bytes, struct dg_error *error);
 void dg_workspace_free(struct dg_workspace *workspace, struct dg_device *device);
-
-/* The lists of expert tiles for a batch of `rows`, if the widest has `columns`: see interface.h. */
-struct dg_tile_lists {
-    uint32_t count, wide_tiles, narrow_tiles, tile_words;
-};
-
-struct dg_tile_lists dg_tile_lists_for(const struct dg_model *model, uint32_t rows, uint32_t columns);
 
 #endif

@@ -2,22 +2,24 @@
 // Attention with a running softmax, for heads of WIDTH. Workgroup (query tile, KV head, part of the keys).
 //
 // Keys are taken a block at a time, one page for each team. Scores are that page times the queries. Their
-// exponentials then replace the queries in shared memory, and each team multiplies them with its own
-// dimensions of the block's values. So keys and values are read once, straight into registers.
+// exponentials go to shared memory, and each team multiplies them with its own dimensions of the block's
+// values. So keys and values are read once, straight into registers.
 #include "common.glsl"
 #include "pages.glsl"
 #include "weights.glsl"
 
 const uint KEY_STEPS = WIDTH / 64, VALUE_STEPS = THREADS / 64;
 const uint VALUE_STRIPS = (WIDTH + THREADS - 1) / THREADS, SCORES = VALUE_STRIPS;
-const uint SUM_STRIPS = VALUE_STRIPS + 1, COLUMN_STEPS = VALUE_STEPS;
 #ifdef METHOD_DIRECT
-const uint TOGETHER = VALUE_STRIPS;
+const uint TOGETHER = VALUE_STRIPS, WIDEST_KEPT = 256;
 #define EACH_STEP [[unroll]]
 #else
-const uint TOGETHER = 1;
+const uint TOGETHER = 1, WIDEST_KEPT = 128;
 #define EACH_STEP [[dont_unroll]]
 #endif
+// Queries that fit are kept in shared memory, after the exponentials. Wider ones pass through the same steps.
+const bool KEPT = WIDTH <= WIDEST_KEPT;
+const uint SUM_STRIPS = VALUE_STRIPS + 1, COLUMN_STEPS = VALUE_STEPS + (KEPT ? KEY_STEPS : 0);
 #include "product.glsl"
 
 ARGUMENTS(dg_attention_args);
@@ -89,23 +91,39 @@ void take_unit(uint strip, uint block, uint unit)
     load_unit(unit % DEPTH, block + (unit + DEPTH) / UNITS * TEAMS, (unit + DEPTH) % UNITS);
 }
 
+uvec4 query_word(uint fetch, uint step)
+{
+    return Words4(args.queries + uint64_t(query_words[fetch]) * 16).v[step * 8];
+}
+
 void fetch_queries(uint step)
 {
     [[unroll]] for (uint i = 0; i < FETCHES; i++)
-        fetched[i] = Words4(args.queries + uint64_t(query_words[i]) * 16).v[step * 8];
+        fetched[i] = query_word(i, step);
+}
+
+void keep_queries()
+{
+    uvec4 words[FETCHES * KEY_STEPS];
+    [[unroll]] for (uint i = 0; i < FETCHES * KEY_STEPS; i++)
+        words[i] = query_word(i % FETCHES, i / FETCHES);
+    [[unroll]] for (uint i = 0; i < FETCHES * KEY_STEPS; i++)
+        put_fetched(i % FETCHES, VALUE_STEPS + i / FETCHES, words[i]);
 }
 
 void score(uint block)
 {
     clear_sums(SCORES, 1);
     EACH_STEP for (uint step = 0; step < KEY_STEPS; step++) {
-        [[unroll]] for (uint i = 0; i < FETCHES; i++)
-            put_fetched(i, step % 2, fetched[i]);
-        fetch_queries((step + 1) % KEY_STEPS);
-        barrier();
+        if (!KEPT) {
+            [[unroll]] for (uint i = 0; i < FETCHES; i++)
+                put_fetched(i, step % 2, fetched[i]);
+            fetch_queries((step + 1) % KEY_STEPS);
+            barrier();
+        }
         EACH_STEP for (uint half_step = 0; half_step < 2; half_step++) {
             take_unit(0, block, step * 2 + half_step);
-            multiply(SCORES, 1, step % 2, half_step);
+            multiply(SCORES, 1, KEPT ? VALUE_STEPS + step : step % 2, half_step);
         }
     }
     settle(SCORES);
@@ -216,15 +234,19 @@ void main()
 
     [[unroll]] for (uint i = 0; i < FETCHES; i++)
         query_words[i] = head_of(min(fetched_column(i), queries.columns - 1)) * (WIDTH / 8) + thread % 8;
-    fetch_queries(0);
-    put_page(first_page, fetch_page(first_page));
-    barrier();
-    [[unroll]] for (uint unit = 0; unit < DEPTH; unit++)
-        load_unit(unit, first_page, unit);
+    uint page = fetch_page(first_page);
+    if (KEPT)
+        keep_queries();
+    else
+        fetch_queries(0);
+    put_page(first_page, page);
     if (thread < COLUMNS) {
         column_peaks[thread] = key_of(MASKED);
         earlier_peaks[thread] = MASKED;
     }
+    barrier();
+    [[unroll]] for (uint unit = 0; unit < DEPTH; unit++)
+        load_unit(unit, first_page, unit);
     total = 0;
     clear_sums(0, VALUE_STRIPS);
 

@@ -20,7 +20,7 @@
 const uint DG_F32 = 0, DG_F16 = 1, DG_Q4_0 = 2, DG_Q4_1 = 3, DG_Q5_0 = 6, DG_Q5_1 = 7, DG_Q8_0 = 8;
 const uint DG_Q2_K = 10, DG_Q3_K = 11, DG_Q4_K = 12, DG_Q5_K = 13, DG_Q6_K = 14;
 const uint DG_IQ4_NL = 20, DG_IQ4_XS = 23, DG_BF16 = 30, DG_MXFP4 = 39;
-const uint PAGE_TOKENS = 32, MAX_EXPERTS = 512, MAX_EXPERTS_USED = 16, MAX_TOP = 64;
+const uint PAGE_TOKENS = 32, MAX_TOP = 64;
 
 #include "interface.h"
 
@@ -35,13 +35,14 @@ layout(constant_id = 6) const bool GATHERED = false;
 layout(constant_id = 7) const uint WIDTH = 256;
 layout(constant_id = 8) const uint CHUNKS = 1;
 layout(constant_id = 9) const uint HEADS_PER_KEY = 1;
-layout(constant_id = 10) const uint SUBGROUP = 32;
-layout(constant_id = 11) const uint MATRIX_M = 16;
-layout(constant_id = 12) const uint MATRIX_N = 16;
-layout(constant_id = 13) const uint MATRIX_K = 16;
-layout(constant_id = 14) const uint ORDER_A = 0;
-layout(constant_id = 15) const uint ORDER_B = 0;
-layout(constant_id = 16) const uint ORDER_SUM = 0;
+layout(constant_id = 10) const uint EXPERTS_USED = 1;
+layout(constant_id = 11) const uint SUBGROUP = 32;
+layout(constant_id = 12) const uint MATRIX_M = 16;
+layout(constant_id = 13) const uint MATRIX_N = 16;
+layout(constant_id = 14) const uint MATRIX_K = 16;
+layout(constant_id = 15) const uint ORDER_A = 0;
+layout(constant_id = 16) const uint ORDER_B = 0;
+layout(constant_id = 17) const uint ORDER_SUM = 0;
 const uint THREADS = gl_WorkGroupSize.x;
 
 #define BUFFER(name, type, align) \
@@ -63,6 +64,11 @@ BUFFER(OutWords4, uvec4, 16);
 BUFFER(OutFloats, float, 4);
 BUFFER(OutFloats4, vec4, 16);
 BUFFER(Distributions, dg_distribution, 16);
+
+// For loads that run ahead of their use. A compiler may put off a read-only load, but none of these past a barrier.
+BUFFER(Early, uint, 4);
+BUFFER(Early2, uvec2, 8);
+BUFFER(Early4, uvec4, 16);
 
 // A loop of at most 4 turns, written out. NVIDIA's compiler may ignore [[unroll]] on a long body, and then
 // keeps the arrays that it indexes in memory.
@@ -87,18 +93,24 @@ vec4 unpack_halves(uvec2 words)
 uvec2 pack_sums(vec4 sums)
 {
     uvec4 bits = floatBitsToUint(sums) & 0x7fffffffu;
-    uint exponent = max(max(bits.x, bits.y), max(bits.z, bits.w)) >> 23;
-    // Adding 1.5 * 2^23 rounds a fraction and leaves it in the low bits.
-    vec4 fractions = clamp(sums * uintBitsToFloat((253 - min(exponent, 252)) << 23) * 8192, -8191, 8191);
-    uvec4 low = floatBitsToUint(fractions + 12582912.0) & 0x3fffu;
-    return low.xz | low.yw << 14 | uvec2(exponent << 28, exponent >> 4 << 28);
+    // The margin keeps the largest fraction from rounding up out of its bits.
+    float peak = uintBitsToFloat(max(max(bits.x, bits.y), max(bits.z, bits.w))) * (1 + 1.0 / 4096);
+    uint unit = floatBitsToUint(peak) & 0x7f800000u;
+    // Adding 1.5 * 2^11 units rounds a fraction and leaves it in the low bits.
+    uvec4 low = floatBitsToUint(uintBitsToFloat(unit) * 3072 + sums);
+    uvec2 fractions = low.xz & 0x3fffu | low.yw << 14 & ~0x3fffu;
+    return fractions & 0x0fffffffu | uvec2(unit << 5, unit << 1) & ~0x0fffffffu;
+}
+
+vec4 unpack_sums(uvec2 words, float factor)
+{
+    float unit = uintBitsToFloat((words.x >> 28 | words.y >> 28 << 4) << 23);
+    return vec4(ivec4(words.xxyy << uvec4(18, 4, 18, 4) & 0xfffc0000u)) * (unit * (factor / (1 << 30)));
 }
 
 vec4 unpack_sums(uvec2 words)
 {
-    uint exponent = words.x >> 28 | words.y >> 28 << 4;
-    ivec4 fractions = ivec4(words.xxyy << uvec4(18, 4, 18, 4)) >> 18;
-    return vec4(fractions) / 4096 * uintBitsToFloat(exponent << 23);
+    return unpack_sums(words, 1);
 }
 
 // Adds up a product whose depth was split. Loads go four at a time, since each is a trip to memory.

@@ -29,11 +29,12 @@
 #define DG_GELU 1u  /* half [column][row / 2]: rows alternate gate and up */
 #define DG_PEAKS 2u /* f32 [column][row], and each workgroup's largest value of each column */
 
-/* An expert tile is DG_TILE_HEADER words (the expert, how many columns) and then one pick for each column.
- * Pick row * k + i is the i-th expert of that row. Most experts get few picks, so there is a list of tiles
- * for each width, from the widest down by halves to DG_NARROW_TILE. All tiles take the room of the widest. */
-#define DG_NARROW_TILE 16u
-#define DG_TILE_HEADER 4u
+/* Pick row * k + i is the i-th expert of that row. Routing gives each expert a count, and a list of its picks
+ * with room for all the batch's rows. Products take a list in tiles of the `widest` columns, for as long as
+ * more than `too_few` picks are left. The rest, which is all that most experts have, takes the narrowest that
+ * will do. One more count and list follow the experts': the widest tiles, each as its first place *
+ * DG_EXPERT_SPAN + expert. */
+#define DG_EXPERT_SPAN 512u
 
 /* Marks a page of the canvases' scratch pool in a page list. */
 #define DG_CANVAS_PAGE 0x80000000u
@@ -103,12 +104,14 @@ struct dg_layout_args {
 
 struct dg_matmul_args {
     uint64_t weights, inputs, outputs;
-    uint64_t tiles, peaks;
-    uint64_t spilled; /* the experts from number `resident` on */
-    uint32_t resident;
+    uint64_t peaks;
+    uint64_t counts, lists; /* from routing */
+    uint64_t spilled;       /* the experts from number `resident` on */
+    uint32_t experts, resident;
     uint32_t rows, strips, steps, columns;
     uint32_t output_stride, part_stride; /* in values */
-    uint32_t tile_words, picks_per_input;
+    uint32_t picks_per_input, first_block;
+    uint32_t widest, too_few; /* for tiles of this dispatch's width */
     float scale, output_scale;
 };
 
@@ -148,9 +151,9 @@ struct dg_after_attention_args {
 };
 
 struct dg_route_args {
-    uint64_t scores, expert_scales, picks, pick_weights, tiles, counts, finished, touched;
-    uint32_t experts, used, stride, parts, part_stride;
-    uint32_t wide_tiles, narrow_tiles; /* room in the widest list, and in each other one */
+    uint64_t scores, expert_scales, picks, pick_weights, counts, lists;
+    uint32_t stride, parts, part_stride;
+    uint32_t widest, too_few;
 };
 
 /* A word is 16 bytes here. */
@@ -166,7 +169,7 @@ struct dg_after_ffn_args {
     uint64_t rows, dense, experts, pick_weights, residual;
     uint64_t gains; /* [3][D]: after the dense FFN, the experts and both */
     uint64_t next_gain, normed;
-    uint32_t parts, part_stride, used, last_layer;
+    uint32_t parts, part_stride, last_layer;
     float epsilon, encoder_scale, decoder_scale;
 };
 

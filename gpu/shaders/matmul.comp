@@ -1,7 +1,7 @@
 #version 460
 // A packed matrix times rows of f16 activations ("columns" here). A team takes STRIPS strips.
 //   dense:     workgroup (tile of columns, block of rows, part of the depth); the consumer adds the parts
-//   GATHERED:  workgroup (block of rows, expert tile); results go to the row of each column's pick
+//   GATHERED:  workgroup (block of rows, tile of an expert's picks); results go to the row of each column's pick
 #include "common.glsl"
 #include "weights.glsl"
 
@@ -10,70 +10,85 @@ const uint SLOTS = 2 * DEPTH * STRIPS;
 #include "prefetch.glsl"
 #include "product.glsl"
 
-#ifdef METHOD_DIRECT
-#define MOST_STEPS UP_TO_4
-#else
-#define MOST_STEPS(n, count, statement) ONCE(0, n, count, statement) // DEPTH is 1
-#endif
-
 ARGUMENTS(dg_matmul_args);
 #include "epilogue.glsl"
 
-uint row_block, first_strip, first_column, column_count, first_step, last_step;
+uint matrix, row_block, first_strip, column_count, first_step, last_step;
+uint first_column; // if GATHERED, its place in `lists`
 shared uint output_places[COLUMNS];
-uint64_t strips[STRIPS];
-uint input_words[FETCHES];
+uint64_t weights_at;
+uint strips[STRIPS], inputs[FETCHES]; // byte offsets from weights_at, and from a step of the inputs
 uvec4 fetched[DEPTH * FETCHES];
 
-void locate()
+// The widest tiles are listed. A narrower one is all that its expert has left. Many workgroups find none.
+void find_expert_tile()
 {
-    uint64_t weights = args.weights;
-    uint matrix = 0;
-    Words picks;
-    if (GATHERED) {
-        uint64_t tile = args.tiles + gl_WorkGroupID.y * args.tile_words * 4;
-        uvec2 header = Words2(tile).v[0];
-        picks = Words(tile + DG_TILE_HEADER * 4);
-        weights = header.x < args.resident ? args.weights : args.spilled;
-        matrix = header.x < args.resident ? header.x : header.x - args.resident;
-        column_count = header.y;
-        row_block = gl_WorkGroupID.x;
-        first_step = 0;
-        last_step = args.steps - 1;
+    uint first, index = gl_WorkGroupID.y;
+    if (COLUMNS == args.widest) {
+        uint tile = Words(args.lists).v[args.experts * args.columns + index];
+        bool listed = index < Words(args.counts).v[args.experts];
+        matrix = listed ? tile % DG_EXPERT_SPAN : 0;
+        first = tile / DG_EXPERT_SPAN;
+        column_count = listed ? min(Words(args.counts).v[matrix] - first, COLUMNS) : 0;
     } else {
-        first_column = gl_WorkGroupID.x * COLUMNS;
-        column_count = min(args.columns - first_column, COLUMNS);
-        row_block = gl_WorkGroupID.y;
-        uint rounds = (args.steps + DEPTH - 1) / DEPTH;
-        first_step = rounds * gl_WorkGroupID.z / gl_NumWorkGroups.z * DEPTH;
-        last_step = min(rounds * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z * DEPTH, args.steps) - 1;
+        uint count = Words(args.counts).v[index], rest = count & (args.widest - 1);
+        matrix = index;
+        first = count - rest;
+        column_count = rest > args.too_few && rest <= COLUMNS ? rest : 0;
     }
-    first_strip = (row_block * TEAMS + team) * STRIPS;
-
-    // Strips and columns past the end repeat valid ones, and their results are dropped.
-    [[unroll]] for (uint s = 0; s < STRIPS; s++)
-        strips[s] = strip_at(weights, matrix * args.strips + min(first_strip + s, args.strips - 1), args.steps);
-    [[unroll]] for (uint i = 0; i < FETCHES; i++) {
-        uint column = fetched_column(i);
-        uint row = GATHERED ? picks.v[min(column, COLUMNS - 1)] / args.picks_per_input : first_column + column;
-        input_words[i] = (column < column_count ? row : 0) * args.steps * 8 + thread % 8;
-    }
-    if (thread < COLUMNS)
-        output_places[thread] = gl_WorkGroupID.z * args.part_stride +
-                                (GATHERED ? picks.v[thread] : first_column + thread) * args.output_stride;
+    first_column = matrix * args.columns + first;
+    row_block = args.first_block + gl_WorkGroupID.x;
+    first_step = 0;
+    last_step = args.steps - 1;
 }
 
-// A round is DEPTH steps. Registers and shared memory each have two sides: one is loaded while the other is used.
-void fetch_round(uint side, uint first)
+void find_dense_tile()
+{
+    matrix = 0;
+    first_column = gl_WorkGroupID.x * COLUMNS;
+    column_count = min(args.columns - first_column, COLUMNS);
+    row_block = gl_WorkGroupID.y;
+    uint rounds = (args.steps + DEPTH - 1) / DEPTH;
+    first_step = rounds * gl_WorkGroupID.z / gl_NumWorkGroups.z * DEPTH;
+    last_step = min(rounds * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z * DEPTH, args.steps) - 1;
+}
+
+// The row of the batch, or the pick. Columns past the end repeat the last, and their results are dropped.
+uint owner_of(uint column)
+{
+    uint index = first_column + min(column, column_count - 1);
+    return GATHERED ? Words(args.lists).v[index] : index;
+}
+
+// So do strips past the end.
+void locate()
+{
+    bool spilled = GATHERED ? matrix >= args.resident : false;
+    uint block_strip = row_block * TEAMS * STRIPS;
+    weights_at = strip_at(spilled ? args.spilled : args.weights,
+                        (spilled ? matrix - args.resident : matrix) * args.strips + block_strip, args.steps);
+    first_strip = block_strip + team * STRIPS;
+    [[unroll]] for (uint s = 0; s < STRIPS; s++)
+        strips[s] = (min(first_strip + s, args.strips - 1) - block_strip) * DG_STRIP_BYTES(TYPE, args.steps);
+    [[unroll]] for (uint i = 0; i < FETCHES; i++)
+        inputs[i] = owner_of(fetched_column(i)) / (GATHERED ? args.picks_per_input : 1) * args.steps * 128 +
+                    thread % 8 * 16;
+    if (thread < COLUMNS)
+        output_places[thread] = gl_WorkGroupID.z * args.part_stride + owner_of(thread) * args.output_stride;
+}
+
+// A round is DEPTH steps. A nested type's steps are a multiple of any depth, and a round's share wide scales.
+void fetch_round(uint first)
 {
     [[unroll]] for (uint n = 0; n < DEPTH; n++) {
-        uint step = min(first + n, last_step);
-        Words4 inputs = Words4(args.inputs + step * 128);
+        uint step = NESTED || n == 0 ? first + n : min(first + n, last_step);
+        [[unroll]] for (uint s = 0; s < STRIPS; s++) {
+            hold_values(n * STRIPS + s, weights_at, strips[s], step, team_lane);
+            held_wide[n * STRIPS + s] =
+                NESTED && n > 0 ? held_wide[s] : load_wide(weights_at, strips[s], step, args.steps, team_lane);
+        }
         [[unroll]] for (uint i = 0; i < FETCHES; i++)
-            fetched[n * FETCHES + i] = inputs.v[input_words[i]];
-        [[unroll]] for (uint s = 0; s < STRIPS; s++)
-            hold_step((side * DEPTH + n) * STRIPS + s, strips[s], step, NESTED ? min(first, last_step) : step,
-                      args.steps, team_lane);
+            fetched[n * FETCHES + i] = Early4(args.inputs + step * 128 + inputs[i]).v[0];
     }
 }
 
@@ -87,34 +102,29 @@ void multiply_step(uint slot, uint column_step)
     multiply(0, STRIPS, column_step, 1);
 }
 
-// To wait for one load of a loop is to wait for all, so the next round's loads start together, just after that.
-void multiply_round(uint side, uint column_side, uint first)
-{
-    [[unroll]] for (uint i = 0; i < DEPTH * FETCHES; i++)
-        put_fetched(i % FETCHES, column_side * DEPTH + i / FETCHES, fetched[i]);
-    fetch_round(1 - side, first + DEPTH);
-    barrier();
-    // A nested type's steps are a multiple of any depth.
-    MOST_STEPS(n, DEPTH, if (n == 0 || NESTED || first + n <= last_step) multiply_step(side * DEPTH + n, column_side * DEPTH + n));
-}
-
+// Each turn takes over what has arrived, starts the next round's loads, and multiplies while they run. To wait
+// for one load of a loop is to wait for all, and with two rounds to a turn NVIDIA's compiler waits too soon.
 void accumulate()
 {
-    fetch_round(0, first_step);
-#ifdef METHOD_DIRECT
-    [[dont_unroll]] for (uint step = first_step; step <= last_step; step += 2 * DEPTH) {
-        multiply_round(0, 0, step);
-        if (step + DEPTH > last_step)
-            break;
-        multiply_round(1, 1, step + DEPTH);
-    }
-#else
-    [[dont_unroll]] for (uint step = first_step; step <= last_step; step++) {
-        multiply_round(0, step % 2, step);
-        [[unroll]] for (uint s = 0; s < STRIPS; s++)
-            move_held(s, STRIPS + s);
-    }
+    fetch_round(first_step);
+    [[dont_unroll]] for (uint step = first_step; step <= last_step; step += DEPTH) {
+        uint side = step / DEPTH % 2 * DEPTH;
+        [[unroll]] for (uint i = 0; i < DEPTH * FETCHES; i++)
+            put_fetched(i % FETCHES, side + i / FETCHES, fetched[i]);
+        [[unroll]] for (uint i = 0; i < DEPTH * STRIPS; i++)
+            move_held(DEPTH * STRIPS + i, i);
+        fetch_round(min(step + DEPTH, last_step / DEPTH * DEPTH));
+        barrier();
+        multiply_step(DEPTH, side);
+#ifdef METHOD_DIRECT // the others have a DEPTH of 1
+        // Never true. Without a branch here, the compiler starts the moves, and so the wait, in mid-product.
+        [[dont_flatten]] if (step == args.steps)
+            barrier();
+        if (DEPTH == 2)
+            if (step < last_step)
+                multiply_step(2 * DEPTH - 1, side + 1);
 #endif
+    }
 }
 
 void store_column(uint tile, uint c)
@@ -150,9 +160,13 @@ void store_peaks()
 
 void main()
 {
-    locate();
+    if (GATHERED)
+        find_expert_tile();
+    else
+        find_dense_tile();
     if (column_count == 0)
         return;
+    locate();
     if (EPILOGUE == DG_PEAKS && thread < COLUMNS)
         column_peaks[thread] = key_of(LOWEST);
 

@@ -1,7 +1,7 @@
 #version 460
 // matmul.comp for a batch of so few rows that a tile would be mostly empty, and too few tiles would fill the
-// device. Workgroup (column, strip): its teams share out the strip's steps. If GATHERED, a column is a pick,
-// and `tiles` lists each pick's expert. It is built for each method, so that weights round as they do there.
+// device. Workgroup (column, strip, part of the depth): its teams share out the steps. If GATHERED, a column is
+// a pick, and `lists` has each pick's expert. It is built for each method, so that weights round as they do there.
 #include "common.glsl"
 #include "weights.glsl"
 
@@ -31,16 +31,17 @@ vec4 multiply_step(uint slot)
 void main()
 {
     uint thread = gl_LocalInvocationIndex, lane = thread % 32, column = gl_WorkGroupID.x;
-    uint expert = GATHERED ? Words(args.tiles).v[column] : 0, row = GATHERED ? column / args.picks_per_input : column;
+    uint expert = GATHERED ? Words(args.lists).v[column] : 0, row = GATHERED ? column / args.picks_per_input : column;
     uint64_t strip = expert < args.resident
                          ? strip_at(args.weights, expert * args.strips + gl_WorkGroupID.y, args.steps)
                          : strip_at(args.spilled, (expert - args.resident) * args.strips + gl_WorkGroupID.y, args.steps);
 
     vec4 sums = vec4(0);
-    [[dont_unroll]] for (uint first = thread / 32; first < args.steps; first += DEPTH * TEAMS) {
+    [[dont_unroll]] for (uint first = gl_WorkGroupID.z * DEPTH * TEAMS + thread / 32; first < args.steps;
+                         first += gl_NumWorkGroups.z * DEPTH * TEAMS) {
         [[unroll]] for (uint n = 0; n < DEPTH; n++) {
             uint step = first + n * TEAMS < args.steps ? first + n * TEAMS : first;
-            hold_step(n, strip, step, step, args.steps, lane);
+            hold_step(n, strip, step, args.steps, lane);
             [[unroll]] for (uint i = 0; i < 2; i++)
                 held_inputs[n * 2 + i] = Words4(args.inputs).v[(row * args.steps + step) * 8 + lane % 4 * 2 + i];
         }
@@ -57,5 +58,5 @@ void main()
     sums = vec4(0);
     [[unroll]] for (uint team = 0; team < TEAMS; team++)
         sums += team_sums[team * 8 + thread];
-    store_quad(column * args.output_stride, gl_WorkGroupID.y * 8 + thread, sums, true);
+    store_quad(gl_WorkGroupID.z * args.part_stride + column * args.output_stride, gl_WorkGroupID.y * 8 + thread, sums, true);
 }

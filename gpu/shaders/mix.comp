@@ -26,7 +26,7 @@ uvec4 ahead[8];
 void fetch_embedding(uint block)
 {
     uint strip = min(block * TEAMS + team, (args.vocabulary - 1) / DG_STRIP_ROWS), steps = WIDTH / DG_STEP_VALUES;
-    hold_step(0, strip_at(args.embedding, strip, steps), embedding_step, embedding_step, steps, team_lane);
+    hold_step(0, strip_at(args.embedding, strip, steps), embedding_step, steps, team_lane);
 }
 
 void put_embedding()

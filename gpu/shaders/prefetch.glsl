@@ -5,18 +5,24 @@ uvec4 held_low[SLOTS * LOW_PLANES];
 uvec4 held_high[SLOTS], held_wide[SLOTS];
 uvec2 held_narrow[SLOTS];
 
-// `wide_step` is any step with the same wide scales. Calls that agree on it share the load.
-void hold_step(uint slot, uint64_t strip, uint step, uint wide_step, uint steps, uint lane)
+// All of a step but its wide scales, which several steps may share.
+void hold_values(uint slot, uint64_t base, uint strip, uint step, uint lane)
 {
-    Words4 low = Words4(strip + low_offset(step, lane));
+    uint64_t at = base + step * STEP_BYTES;
+    Early4 low = Early4(at + (strip + low_offset(0, lane)));
     [[unroll]] for (uint plane = 0; plane < LOW_PLANES; plane++)
         held_low[slot * LOW_PLANES + plane] = low.v[plane * 32];
     if (HIGH_BITS == 1)
-        held_high[slot].xy = Words2(strip + high_offset(step, lane)).v[0];
+        held_high[slot].xy = Early2(at + (strip + high_offset(0, lane))).v[0];
     if (HIGH_BITS == 2)
-        held_high[slot] = Words4(strip + high_offset(step, lane)).v[0];
-    held_wide[slot] = load_wide(strip, wide_step, steps, lane);
-    held_narrow[slot] = load_narrow(strip, step, lane);
+        held_high[slot] = low.v[LOW_PLANES * 32];
+    held_narrow[slot] = load_narrow(base, strip, step, lane);
+}
+
+void hold_step(uint slot, uint64_t strip, uint step, uint steps, uint lane)
+{
+    hold_values(slot, strip, 0, step, lane);
+    held_wide[slot] = load_wide(strip, 0, step, steps, lane);
 }
 
 void move_held(uint slot, uint from)

@@ -10,6 +10,7 @@ const uint COUNT = 0, MASS = 1;
 
 uint best;
 float cut;
+bool peaks_only = false; // count each chunk as its best token alone
 
 bvec4 kept_at(uint token)
 {
@@ -38,8 +39,13 @@ vec2 cut_at(float logit)
 {
     cut = logit;
     vec2 sums = vec2(0);
-    for (uint chunk = gl_SubgroupID; chunk < CHUNKS; chunk += gl_NumSubgroups)
-        sums += weigh_chunk(chunk);
+    if (peaks_only) {
+        FOR_MY(chunk, CHUNKS)
+            sums[COUNT] += float(max(chunk_values[chunk], FLOOR) >= cut);
+    } else {
+        for (uint chunk = gl_SubgroupID; chunk < CHUNKS; chunk += gl_NumSubgroups)
+            sums += weigh_chunk(chunk);
+    }
     return workgroup_sum(sums);
 }
 
@@ -77,6 +83,14 @@ void main()
     cut = FLOOR;
     float peak = clamp(raw_logit(best), FLOOR, -FLOOR);
     vec2 kept = vec2(args.vocabulary, Distributions(args.distributions).v[row].total);
+    // A cut that keeps top_k peaks keeps as many tokens, and spares the trials below nearly all chunks.
+    if (request.top_k != 0 && request.top_k < CHUNKS) {
+        peaks_only = true;
+        kept = vec2(CHUNKS, 0);
+        raise_cut(kept, COUNT, request.top_k, peak);
+        peaks_only = false;
+        kept = cut_at(cut);
+    }
     [[dont_unroll]] for (uint measure = COUNT; measure <= MASS; measure++) {
         float target = measure == COUNT ? request.top_k : request.top_p * kept[MASS];
         if (target > 0)

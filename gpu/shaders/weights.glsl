@@ -68,20 +68,21 @@ uint high_position(uint f, uint pair)
     return n % 4 + n / 4 * 8;
 }
 
-uvec4 load_wide(uint64_t strip, uint step, uint steps, uint lane)
+// A strip starts `strip` bytes past `base`. If all lanes share the base, addresses cost next to nothing.
+uvec4 load_wide(uint64_t base, uint strip, uint step, uint steps, uint lane)
 {
     if (BITS > 8)
         return uvec4(0);
-    uint64_t at = strip + wide_offset(step, steps, lane);
-    return HAS_MIN ? Words4(at).v[0] : uvec4(Words2(at).v[0], 0, 0);
+    uint64_t at = base + (strip + wide_offset(step, steps, lane));
+    return HAS_MIN ? Early4(at).v[0] : uvec4(Early2(at).v[0], 0, 0);
 }
 
-uvec2 load_narrow(uint64_t strip, uint step, uint lane)
+uvec2 load_narrow(uint64_t base, uint strip, uint step, uint lane)
 {
     if (!NESTED)
         return uvec2(0);
-    uint64_t at = strip + scale_offset(step, lane, WIDE_BYTES / 2);
-    return HAS_MIN ? Words2(at).v[0] : uvec2(Words(at).v[0], 0);
+    uint64_t at = base + step * STEP_BYTES + (strip + scale_offset(0, lane, WIDE_BYTES / 2));
+    return HAS_MIN ? Early2(at).v[0] : uvec2(Early(at).v[0], 0);
 }
 
 // An integer in the mantissa of the f16 1024 is that much above it, which spares a conversion. An instruction
@@ -175,6 +176,6 @@ vec4 look_up(uint64_t matrix, uint steps, uint row, uint quad)
         words[i] = Words(strip + low_offset(step, lane)).v[word / 4 * 128 + word % 4];
     }
     uint high = HIGH_BITS != 0 ? Words(strip + high_offset(step, lane)).v[high_word(f)] : 0;
-    Scales scales = scales_of(load_wide(strip, step, steps, lane), load_narrow(strip, step, lane), p);
+    Scales scales = scales_of(load_wide(strip, 0, step, steps, lane), load_narrow(strip, 0, step, lane), p);
     return fragment_row(decode(words, high, scales, f), row % 2);
 }

@@ -4,14 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/backend/subjects.h"
+#include "tests/backend/state.h"
 #include "tests/support/random_model.h"
 #include "tests/support/rig.h"
 
 enum { PROMPT = 75, PROMPT_OUTPUTS = 11, DECODED = 1 + 2 + 3 + 4, BATCH_ROWS = 67, HUGE_GAIN = 300 };
 
 /* A first step at `temperature` and a step conditioned on it. Returns the worse median row.
- * No chain is longer, because each conditioned step multiplies the rounding of the one before. */
+ * The subject conditions on its own state, and the reference on what the subject's logits should have left.
+ * Otherwise the first step's rounding, magnified, would hide smaller faults of the second. */
 static double step_both(const struct test_sequence sequences[2], float temperature, bool exact)
 {
     const struct dg_model *model = sequences->rig->model;
@@ -24,6 +25,7 @@ static double step_both(const struct test_sequence sequences[2], float temperatu
             logits[i] = test_denoise(&sequences[i], canvas, model->canvas, temperature, step > 0);
         }
         worst = fmax(worst, test_distance(logits[1], logits[0], model->canvas, model->vocabulary).median);
+        set_state(&subjects[REFERENCE], &sequences[0], logits[1], model->canvas, temperature);
     }
     return worst;
 }
@@ -82,7 +84,7 @@ static void compare(const struct subject *subject, const struct test_recipe *rec
     test_rig_close(&rigs[0]);
     test_rig_close(&rigs[1]);
     test_arena_free(&arena);
-    judge(subject, what, "median row", worst, 1e-2);
+    judge(subject, what, "median row", worst, 5e-3);
 }
 
 /* Every token takes every expert, so that no near-tie in routing blurs a test of arithmetic. */

@@ -3,10 +3,10 @@
  * usage: tune-gpu MODEL [auto|matrix|portable] <SCRIPT
  *
  * Each line of the script is one of
- *     tile ROLE TEAMS STRIPS COLUMNS DEPTH FILL   for every size of batch, until `reset`
+ *     tile ROLE TEAMS STRIPS COLUMNS DEPTH FILL [NARROWEST]   for every size of batch, until `reset`
  *     reset
- *     step WIDTH CONTEXT      a self-conditioned step after that many tokens
- *     flat WIDTH CONTEXT      the same with flat rows
+ *     step ROWS CONTEXT       a self-conditioned step after that many tokens, of up to four canvases
+ *     flat ROWS CONTEXT       the same with flat rows
  *     encode ROWS CONTEXT
  * A timed line prints itself, the wall time and each stage's time in microseconds, separated by tabs. */
 #include <stdio.h>
@@ -17,7 +17,7 @@
 #include "gpu/forward.h"
 #include "gpu/sizes.h"
 
-enum { MAX_LINES = 4096, LINE_BYTES = 96, MAX_ROWS = 2048, MAX_CONTEXT = 36864, REPEATS = 4 };
+enum { MAX_LINES = 4096, LINE_BYTES = 96, MAX_ROWS = 2048, MAX_CONTEXT = 36864, REPEATS = 4, CANVASES = 4 };
 
 static const char *const roles[DG_ROLE_COUNT] = {"qkv",       "output",         "dense_up",      "dense_down",
                                                  "router",    "expert_up",      "expert_down",   "head",
@@ -62,15 +62,35 @@ static struct dg_segment segment_for(const char *kind, uint32_t count, uint32_t 
                                .rows = rows};
 }
 
+/* A step of more rows than a canvas has becomes several, each with tokens and pages of its own. */
+static struct dg_batch batch_of(struct dg_segment segments[CANVASES], const struct dg_segment *whole,
+                                uint32_t canvas)
+{
+    uint32_t count = whole->mode == DG_DENOISE ? dg_min(dg_ceil_div(whole->count, canvas), CANVASES) : 1;
+    for (uint32_t i = 0; i < count; i++) {
+        segments[i] = *whole;
+        segments[i].count /= count;
+        segments[i].outputs /= count;
+        segments[i].slot += i;
+        segments[i].tokens += (size_t)i * canvas;
+        segments[i].global_pages += (size_t)i * canvas / DG_PAGE_TOKENS * 2;
+        segments[i].sliding_pages = segments[i].global_pages;
+    }
+    return (struct dg_batch){.segments = segments, .segment_count = count};
+}
+
 static void run(struct dg_gpu *gpu, const struct dg_segment *segment, struct dg_profile *profile)
 {
-    struct dg_batch batch = {.segments = segment, .segment_count = 1, .profile = profile};
+    struct dg_segment segments[CANVASES];
+    struct dg_batch batch = batch_of(segments, segment, gpu->model->canvas);
+    batch.profile = profile;
     require(gpu->backend.ops->run(&gpu->backend, &batch, &error) == 0);
 }
 
 static void note_kernels(struct dg_gpu *gpu, const struct dg_segment *segment)
 {
-    struct dg_batch batch = {.segments = segment, .segment_count = 1};
+    struct dg_segment segments[CANVASES];
+    struct dg_batch batch = batch_of(segments, segment, gpu->model->canvas);
     struct dg_batch_context context = {gpu->model, &gpu->geometries, &gpu->tuning, gpu->workspace.part_rows};
     struct dg_program program = {0};
     struct dg_shape shape;
@@ -102,7 +122,7 @@ static void measure(struct dg_gpu *gpu, struct dg_segment segment)
         printf("\t%s=%.0f", profile.kernels[i].name, profile.kernels[i].ms * 1e3);
 }
 
-static void set_tile(struct dg_gpu *gpu, const char *name, const uint32_t n[5])
+static void set_tile(struct dg_gpu *gpu, const char *name, const uint32_t n[6])
 {
     enum dg_role role = 0;
     while (role < DG_ROLE_COUNT && strcmp(roles[role], name) != 0)
@@ -110,17 +130,17 @@ static void set_tile(struct dg_gpu *gpu, const char *name, const uint32_t n[5])
     dg_error_set(&error, DG_INVALID, "no role is called %s", name);
     require(role < DG_ROLE_COUNT);
     for (uint32_t size = 0; size < DG_SIZE_COUNT; size++)
-        gpu->tuning.tiles[size][role] = (struct dg_tile){n[0], n[1], n[2], n[3], n[4]};
+        gpu->tuning.tiles[size][role] = (struct dg_tile){n[0], n[1], n[2], n[3], n[4], n[5]};
 }
 
 static void obey(struct dg_gpu *gpu, const char *line, bool timing)
 {
     char verb[LINE_BYTES] = "", role[LINE_BYTES] = "";
-    uint32_t n[5] = {0};
+    uint32_t n[6] = {0};
     int used = 0;
     sscanf(line, "%95s %n%95[a-z_]%n", verb, &used, role, &used);
     char *rest = (char *)line + used;
-    for (int i = 0; i < 5; i++)
+    for (int i = 0; i < 6; i++)
         n[i] = (uint32_t)strtoul(rest, &rest, 10);
     if (timing)
         printf("%.*s", (int)strcspn(line, "\n"), line);
@@ -153,10 +173,10 @@ static struct dg_gpu *start(const char *path, const char *tier)
     require(backend != NULL);
     uint32_t page_count = sizeof pages / sizeof *pages;
     struct dg_capacity capacity = {.batch_rows = MAX_ROWS,
-                                   .output_rows = dg_max(model->canvas, 1),
-                                   .segments = 1,
+                                   .output_rows = dg_max(CANVASES * model->canvas, 1),
+                                   .segments = CANVASES,
                                    .context = MAX_CONTEXT,
-                                   .slots = 1,
+                                   .slots = CANVASES,
                                    .global_pages = page_count,
                                    .sliding_pages = page_count};
     require(backend->ops->load(backend, model, &capacity, NULL, NULL, &error) == 0);
