@@ -339,8 +339,7 @@ static void experts_down(const struct pass *pass)
     multiply_experts(pass, product, ffn->spill.down.address, 1);
 }
 
-/* The dense FFN is too small to fill the device, so it runs beside the experts. Its long workgroups go first.
- */
+/* The dense FFN cannot fill the device, so it runs beside the experts. Its long workgroups go first. */
 static void feed_forward(const struct pass *pass)
 {
     const struct dg_workspace *work = pass->work;

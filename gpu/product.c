@@ -5,9 +5,27 @@
 /* Adding up parts costs their consumer, so only a short matrix, such as the router, may have many. */
 enum { MIN_PART_STEPS = 2, MAX_PARTS = 8, SHORT_ROWS = 512, MAX_SHORT_PARTS = 32 };
 
+/* What it takes to start a workgroup, store its sums and add them up, as a number of steps. */
+enum { PART_COST_STEPS = 8 };
+
 uint32_t dg_block_rows(struct dg_tile tile)
 {
     return (dg_is_vector(tile) ? 1 : tile.teams * tile.strips) * DG_STRIP_ROWS;
+}
+
+/* Workgroups run in waves of `at_once`, and a wave takes its time however few it has. */
+static uint32_t quickest_parts(uint32_t workgroups, uint32_t at_once, uint32_t steps, uint32_t most)
+{
+    uint32_t best = 1, least = UINT32_MAX;
+    for (uint32_t parts = 1; parts <= most; parts++) {
+        uint32_t time =
+            dg_ceil_div(workgroups * parts, at_once) * (dg_ceil_div(steps, parts) + PART_COST_STEPS);
+        if (time < least) {
+            least = time;
+            best = parts;
+        }
+    }
+    return best;
 }
 
 uint32_t dg_product_parts(const struct dg_tuning *tuning, struct dg_tile tile, uint32_t columns,
@@ -16,7 +34,10 @@ uint32_t dg_product_parts(const struct dg_tuning *tuning, struct dg_tile tile, u
     uint32_t workgroups = dg_ceil_div(columns, tile.columns) * dg_ceil_div(rows, dg_block_rows(tile));
     uint32_t most = dg_is_vector(tile) ? dg_ceil_div(steps, tile.teams * tile.depth) : steps / MIN_PART_STEPS;
     most = dg_min(most, rows <= SHORT_ROWS ? MAX_SHORT_PARTS : MAX_PARTS);
-    return dg_parts_for(tuning, tile, workgroups, dg_min(most, (uint32_t)(room / columns / rows)));
+    most = dg_min(most, (uint32_t)(room / columns / rows));
+    if (dg_is_vector(tile) || tile.fill == 0)
+        return dg_parts_for(tuning, tile, workgroups, most);
+    return quickest_parts(workgroups, tile.fill * tuning->compute_units, steps, most);
 }
 
 static struct dg_kernel kernel_of(const struct dg_product *product, bool gathered)

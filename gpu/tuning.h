@@ -35,8 +35,8 @@ extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
 
 struct dg_tile {
     uint32_t teams, strips, columns, depth; /* as in struct dg_constants; a product's depth is 1 or 2 */
-    /* Workgroups for each compute unit. A product splits its depth until it has as many. Experts, which have
-     * more, go in dispatches of about as many; with 0, in one for each width. */
+    /* Workgroups that a compute unit runs at once. A product splits its depth to make whole waves of them,
+     * and experts take turns of about one wave. With 0 there is no split, and one turn. */
     uint32_t fill;
     uint32_t narrowest; /* of the experts' tiles, which go down by halves from `columns` */
 };

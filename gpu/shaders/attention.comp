@@ -71,14 +71,14 @@ uint value_strip(uint s)
 void load_unit(uint slot, uint block, uint unit)
 {
     if (unit < KEY_UNITS) {
-        Words4 keys = Words4(page_at(block + team) + key_word(0, 0, lane_g, lane_t) * 16);
+        Early4 keys = Early4(page_at(block + team) + key_word(0, 0, lane_g, lane_t) * 16);
         [[unroll]] for (uint f = 0; f < 4; f++)
             ahead[slot * 4 + f] = keys.v[key_word(unit / 2, unit % 2 * 4 + f, 0, 0)];
     } else {
         uint n = (unit - KEY_UNITS) / TOGETHER, half_step = n % 2, step = n / 2 % VALUE_STEPS;
         uint s = n / 2 / VALUE_STEPS * TOGETHER + (unit - KEY_UNITS) % TOGETHER;
         uint word = value_word(min(value_strip(s), WIDTH / 32 - 1), half_step * 4, lane_g, lane_t % 2);
-        Words4 values = Words4(page_at(block + step * 2 + lane_t / 2) + word * 16);
+        Early4 values = Early4(page_at(block + step * 2 + lane_t / 2) + word * 16);
         [[unroll]] for (uint f = 0; f < 4; f++)
             ahead[slot * 4 + f] = values.v[f * 16];
     }
@@ -93,7 +93,7 @@ void take_unit(uint strip, uint block, uint unit)
 
 uvec4 query_word(uint fetch, uint step)
 {
-    return Words4(args.queries + uint64_t(query_words[fetch]) * 16).v[step * 8];
+    return Early4(args.queries + uint64_t(query_words[fetch]) * 16).v[step * 8];
 }
 
 void fetch_queries(uint step)

@@ -102,28 +102,35 @@ void multiply_step(uint slot, uint column_step)
     multiply(0, STRIPS, column_step, 1);
 }
 
-// Each turn takes over what has arrived, starts the next round's loads, and multiplies while they run. To wait
-// for one load of a loop is to wait for all, and with two rounds to a turn NVIDIA's compiler waits too soon.
+// Waits for the round that was fetched. Shared memory has two sides, so others may still read the last one.
+void take_round(uint side)
+{
+    [[unroll]] for (uint i = 0; i < DEPTH * FETCHES; i++)
+        put_fetched(i % FETCHES, side + i / FETCHES, fetched[i]);
+    [[unroll]] for (uint i = 0; i < DEPTH * STRIPS; i++)
+        move_held(DEPTH * STRIPS + i, i);
+}
+
+// The next round loads while this one is multiplied. On NVIDIA, to wait for one load is to wait for all: only
+// one round to a turn, and the exit between the product and the wait, keep its compiler from waiting too soon.
 void accumulate()
 {
     fetch_round(first_step);
-    [[dont_unroll]] for (uint step = first_step; step <= last_step; step += DEPTH) {
-        uint side = step / DEPTH % 2 * DEPTH;
-        [[unroll]] for (uint i = 0; i < DEPTH * FETCHES; i++)
-            put_fetched(i % FETCHES, side + i / FETCHES, fetched[i]);
-        [[unroll]] for (uint i = 0; i < DEPTH * STRIPS; i++)
-            move_held(DEPTH * STRIPS + i, i);
+    take_round(0);
+    uint side = 0;
+    [[dont_unroll]] for (uint step = first_step;; step += DEPTH) {
         fetch_round(min(step + DEPTH, last_step / DEPTH * DEPTH));
         barrier();
         multiply_step(DEPTH, side);
 #ifdef METHOD_DIRECT // the others have a DEPTH of 1
-        // Never true. Without a branch here, the compiler starts the moves, and so the wait, in mid-product.
-        [[dont_flatten]] if (step == args.steps)
-            barrier();
         if (DEPTH == 2)
-            if (step < last_step)
+            if (NESTED || step < last_step)
                 multiply_step(2 * DEPTH - 1, side + 1);
 #endif
+        if (step + DEPTH > last_step)
+            break;
+        side ^= DEPTH;
+        take_round(side);
     }
 }
 

@@ -2,6 +2,7 @@
  * API. */
 #include <glob.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -106,6 +107,44 @@ START_TEST(a_batch_cut_into_submissions_gives_the_same_logits)
     test_rig_close(&rig);
     test_arena_free(&arena);
     judge(subject_of(_i), "many submissions against one", "rel_rms", distance, 0);
+}
+END_TEST
+
+/* Which tile a pick falls in must not matter. With every expert used, each gets exactly a batch's rows. */
+START_TEST(experts_give_the_same_logits_in_tiles_of_any_width)
+{
+    static const uint32_t lengths[] = {1, 8, 9, 16, 17, 32, 33, 40, 41, 48, 49, 64, 75};
+    enum { LENGTHS = sizeof lengths / sizeof *lengths, LONGEST = 75 };
+    struct dg_backend *backend = subject_open(subject_of(_i));
+    if (!backend)
+        return;
+    struct dg_gpu *gpu = (struct dg_gpu *)backend;
+    struct test_arena arena = {0};
+    struct test_recipe recipe = test_recipe();
+    recipe.expert_count = variant_of(_i) ? 9 : 3;
+    recipe.experts_used = 3;
+    const struct dg_model *model = test_random_model(&arena, &recipe);
+    struct test_rig rig;
+    gpu->tuning.compute_units = 1; /* so that the widths take turns */
+    test_rig_open(&rig, backend, model, 1, LONGEST, LONGEST);
+    struct test_sequence sequence = test_sequence(&rig);
+    const int32_t *tokens = test_tokens(&rig, LONGEST);
+    const float *usual[LENGTHS];
+    for (size_t i = 0; i < LENGTHS; i++, sequence.length = 0)
+        usual[i] = test_encode(&sequence, tokens, lengths[i], lengths[i]);
+
+    uint32_t narrowest = gpu->pipelines.method == DG_STAGED ? gpu->device.survey.shape.n : DG_MIN_COLUMNS;
+    for (uint32_t size = 0; size < DG_SIZE_COUNT; size++)
+        for (enum dg_role role = DG_ROLE_EXPERT_UP; role <= DG_ROLE_EXPERT_DOWN; role++)
+            gpu->tuning.tiles[size][role] = (struct dg_tile){4, 1, 32, 1, 1, narrowest};
+    double worst = 0;
+    for (size_t i = 0; i < LENGTHS; i++, sequence.length = 0) {
+        const float *logits = test_encode(&sequence, tokens, lengths[i], lengths[i]);
+        worst = fmax(worst, test_distance(logits, usual[i], lengths[i], model->vocabulary).whole);
+    }
+    test_rig_close(&rig);
+    test_arena_free(&arena);
+    judge(subject_of(_i), "experts in other tiles", "rel_rms", worst, 0);
 }
 END_TEST
 
@@ -214,6 +253,7 @@ TEST_SUITE(device)
     tcase_add_test(tests, a_device_that_is_not_there_is_named);
     tcase_add_test(tests, devices_rank_by_use_kind_memory_and_tier);
     add_for_gpus(tests, a_batch_cut_into_submissions_gives_the_same_logits, 1);
+    add_for_gpus(tests, experts_give_the_same_logits_in_tiles_of_any_width, 2);
     add_for_gpus(tests, a_step_reads_back_under_a_kilobyte_a_row, 1);
     add_for_gpus(tests, validation_is_silent, 1);
     add_for_gpus(tests, a_damaged_pipeline_cache_is_replaced, 1);
