@@ -28,7 +28,7 @@ size_t dg_widest_row(const struct dg_model *model)
 }
 
 /* Points all arrays into `memory`, which may be NULL, and returns how many bytes they take. */
-static uint64_t point_arrays(struct dg_engine *engine, dg_layout_fn *lay_out, void *memory)
+static uint64_t point_arrays(struct dg_cpu *engine, dg_layout_fn *lay_out, void *memory)
 {
     const struct dg_capacity *capacity = &engine->capacity;
     struct dg_carving carving = {memory, 0};
@@ -40,7 +40,7 @@ static uint64_t point_arrays(struct dg_engine *engine, dg_layout_fn *lay_out, vo
     return carving.used;
 }
 
-uint64_t dg_cpu_footprint(struct dg_engine *scrap, dg_layout_fn *lay_out, const struct dg_model *model,
+uint64_t dg_cpu_footprint(struct dg_cpu *scrap, dg_layout_fn *lay_out, const struct dg_model *model,
                           const struct dg_capacity *capacity)
 {
     scrap->model = model;
@@ -48,7 +48,7 @@ uint64_t dg_cpu_footprint(struct dg_engine *scrap, dg_layout_fn *lay_out, const 
     return point_arrays(scrap, lay_out, NULL) + model->weight_bytes;
 }
 
-int dg_cpu_reserve(struct dg_engine *engine, dg_layout_fn *lay_out, const struct dg_model *model,
+int dg_cpu_reserve(struct dg_cpu *engine, dg_layout_fn *lay_out, const struct dg_model *model,
                    const struct dg_capacity *capacity, struct dg_error *error)
 {
     uint64_t bytes = dg_cpu_footprint(engine, lay_out, model, capacity) - model->weight_bytes;
@@ -72,7 +72,7 @@ static double now_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-void dg_cpu_book(struct dg_engine *engine, const char *stage)
+void dg_cpu_book(struct dg_cpu *engine, const char *stage)
 {
     struct dg_profile *profile = engine->batch->profile;
     if (!profile)
@@ -88,7 +88,7 @@ void dg_cpu_book(struct dg_engine *engine, const char *stage)
     engine->clock_ms = now;
 }
 
-int dg_cpu_begin(struct dg_engine *engine, const struct dg_batch *batch, struct dg_error *error)
+int dg_cpu_begin(struct dg_cpu *engine, const struct dg_batch *batch, struct dg_error *error)
 {
     if (dg_batch_check(batch, engine->model, &engine->capacity, error))
         return -1;
@@ -110,10 +110,10 @@ int dg_cpu_begin(struct dg_engine *engine, const struct dg_batch *batch, struct 
     return 0;
 }
 
-struct dg_engine *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, const char *tier,
-                                struct dg_error *error)
+struct dg_cpu *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, const char *tier,
+                             struct dg_error *error)
 {
-    struct dg_engine *engine = calloc(1, size);
+    struct dg_cpu *engine = calloc(1, size);
     if (!engine) {
         dg_error_set(error, DG_NO_MEMORY, "out of memory");
         return NULL;
@@ -126,7 +126,7 @@ struct dg_engine *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, c
 
 void dg_cpu_destroy(struct dg_backend *backend)
 {
-    struct dg_engine *engine = (struct dg_engine *)backend;
+    struct dg_cpu *engine = (struct dg_cpu *)backend;
     if (engine->memory)
         munmap(engine->memory, backend->host_bytes);
     free(engine);

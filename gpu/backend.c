@@ -49,13 +49,13 @@ static int compile_kernels(struct dg_gpu *gpu, struct dg_error *error)
         uint32_t rows = dg_min(size < DG_SIZE_COUNT ? dg_size_limits[size] : DG_VECTOR_ROWS,
                                gpu->capacity.batch_rows),
                  canvas_rows = gpu->model->canvas ? rows : 0;
-        struct dg_shape shape = {.rows = rows,
-                                 .live_rows = rows,
-                                 .conditioned_rows = canvas_rows,
-                                 .results = dg_min(rows, DG_HEAD_ROWS),
-                                 .remembers = canvas_rows != 0,
-                                 .ranks = true,
-                                 .truncates = !canvas_rows};
+        struct dg_batch_shape shape = {.rows = rows,
+                                       .live_rows = rows,
+                                       .conditioned_rows = canvas_rows,
+                                       .results = dg_min(rows, DG_HEAD_ROWS),
+                                       .remembers = canvas_rows != 0,
+                                       .ranks = true,
+                                       .truncates = !canvas_rows};
         for (uint32_t i = 0; i < gpu->geometries.count; i++)
             shape.attention[i].parts = 2;
         for (shape.far = 0; shape.far <= 1; shape.far++)
@@ -90,10 +90,11 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
         dg_weights_load(&gpu->weights, model, &gpu->pipelines, progress, user, error) ||
         dg_bounds_find(&gpu->weights, model->hidden, &gpu->pipelines, error) ||
         dg_workspace_create(&gpu->workspace, device, model, capacity, table_bytes, error) ||
-        dg_buffer_create(&gpu->tables, device, table_bytes, DG_ON_HOST, error) ||
-        dg_buffer_create(&gpu->results, device, results * sizeof(struct dg_result_row), DG_ON_HOST, error) ||
-        dg_buffer_create(&gpu->candidates, device, results * DG_MAX_TOP * sizeof(struct dg_candidate),
-                         DG_ON_HOST, error))
+        dg_gpu_buffer_create(&gpu->tables, device, table_bytes, DG_ON_HOST, error) ||
+        dg_gpu_buffer_create(&gpu->results, device, results * sizeof(struct dg_result_row), DG_ON_HOST,
+                             error) ||
+        dg_gpu_buffer_create(&gpu->candidates, device, results * DG_MAX_TOP * sizeof(struct dg_candidate),
+                             DG_ON_HOST, error))
         return -1;
     backend->device_bytes = device->device_bytes;
     backend->host_bytes = device->host_bytes;
@@ -110,7 +111,7 @@ static int execute(struct dg_gpu *gpu, struct dg_program *program, const struct 
     return dg_program_wait(program, &gpu->device, error);
 }
 
-static int run_kept(struct dg_gpu *gpu, const struct dg_shape *shape, const struct dg_batch *batch,
+static int run_kept(struct dg_gpu *gpu, const struct dg_batch_shape *shape, const struct dg_batch *batch,
                     struct dg_error *error)
 {
     struct dg_kept_program *kept = gpu->kept, *oldest = gpu->kept;
@@ -147,13 +148,14 @@ static double experts_touched(const struct dg_model *model, const uint32_t *pick
 }
 
 /* For a batch that is timed, or whose logits are read. */
-static int run_inspected(struct dg_gpu *gpu, const struct dg_shape *shape, const struct dg_batch *batch,
+static int run_inspected(struct dg_gpu *gpu, const struct dg_batch_shape *shape, const struct dg_batch *batch,
                          struct dg_error *error)
 {
     struct dg_profile *profile = batch->profile;
     struct dg_program program = {0};
     uint64_t logit_bytes = (uint64_t)shape->results * gpu->workspace.logit_stride * sizeof(float);
-    if (shape->reads_logits && dg_buffer_create(&gpu->logits, &gpu->device, logit_bytes, DG_ON_HOST, error))
+    if (shape->reads_logits &&
+        dg_gpu_buffer_create(&gpu->logits, &gpu->device, logit_bytes, DG_ON_HOST, error))
         return -1;
     dg_forward(&program, gpu, shape);
     dg_program_stage(&program, "tables");
@@ -193,7 +195,7 @@ static int run(struct dg_backend *backend, const struct dg_batch *batch, struct 
     if (dg_batch_check(batch, gpu->model, &gpu->capacity, error))
         return -1;
     struct dg_batch_context context = {gpu->model, &gpu->geometries, &gpu->tuning, gpu->workspace.part_rows};
-    struct dg_shape shape;
+    struct dg_batch_shape shape;
     dg_batch_encode(&shape, gpu->tables.map, batch, &context);
     int status = batch->profile || shape.reads_logits ? run_inspected(gpu, &shape, batch, error)
                                                       : run_kept(gpu, &shape, batch, error);
@@ -201,7 +203,7 @@ static int run(struct dg_backend *backend, const struct dg_batch *batch, struct 
     for (uint32_t i = 0; status == 0 && i < batch->segment_count; i++)
         for (uint32_t output = 0; output < batch->segments[i].outputs; output++)
             deliver(gpu, &batch->segments[i], output, result++);
-    dg_buffer_destroy(&gpu->logits, &gpu->device);
+    dg_gpu_buffer_destroy(&gpu->logits, &gpu->device);
     return status;
 }
 
@@ -213,9 +215,9 @@ static void close_gpu(struct dg_backend *backend)
         vkDeviceWaitIdle(device->handle);
     for (uint32_t i = 0; i < DG_KEPT_PROGRAMS; i++)
         dg_program_destroy(&gpu->kept[i].program, device);
-    dg_buffer_destroy(&gpu->tables, device);
-    dg_buffer_destroy(&gpu->results, device);
-    dg_buffer_destroy(&gpu->candidates, device);
+    dg_gpu_buffer_destroy(&gpu->tables, device);
+    dg_gpu_buffer_destroy(&gpu->results, device);
+    dg_gpu_buffer_destroy(&gpu->candidates, device);
     dg_workspace_free(&gpu->workspace, device);
     dg_weights_free(&gpu->weights, device);
     dg_pipelines_close(&gpu->pipelines);

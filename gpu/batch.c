@@ -17,10 +17,10 @@ enum {
 /* Runs twice: with no tables, to count, and then to write. */
 struct encoder {
     const struct dg_batch_context *context;
-    const struct dg_shape *whole; /* at least its `rows` and `far` */
+    const struct dg_batch_shape *whole; /* at least its `rows` and `far` */
     uint8_t *tables;
     struct dg_tables at;
-    struct dg_shape shape;
+    struct dg_batch_shape shape;
     uint32_t canvas_pages, most_pages[DG_MAX_GEOMETRIES];
 };
 
@@ -58,7 +58,7 @@ int dg_geometries_find(struct dg_geometries *geometries, const struct dg_model *
 }
 
 struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,
-                                 const struct dg_shape *shape)
+                                 const struct dg_batch_shape *shape)
 {
     enum dg_role role = layer->head_size <= 256         ? DG_ROLE_ATTENTION
                         : shape->far && !layer->sliding ? DG_ROLE_FAR_ATTENTION
@@ -69,7 +69,7 @@ struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg
     return tile;
 }
 
-struct dg_tables dg_tables_at(uint64_t base, const struct dg_model *model, const struct dg_shape *shape)
+struct dg_tables dg_tables_at(uint64_t base, const struct dg_model *model, const struct dg_batch_shape *shape)
 {
     struct dg_tables tables = {.end = base};
     tables.pick_counts =
@@ -98,7 +98,7 @@ uint64_t dg_tables_limit(const struct dg_geometries *geometries, const struct dg
     uint32_t segments = capacity->segments, context_pages = capacity->context / DG_PAGE_TOKENS + 3;
     uint32_t window_pages =
         dg_min((model->window + capacity->batch_rows) / DG_PAGE_TOKENS + 4, context_pages);
-    struct dg_shape shape = {
+    struct dg_batch_shape shape = {
         .rows = capacity->batch_rows,
         .results = capacity->output_rows,
         .groups = capacity->batch_rows / DG_GROUP_TOKENS + segments * (GROUPS_PER_PAGE + 2),
@@ -123,7 +123,7 @@ static uint32_t state_of(const struct dg_segment *segment, const struct dg_model
 
 static void add_rows(struct encoder *encoder, const struct dg_segment *segment)
 {
-    struct dg_shape *shape = &encoder->shape;
+    struct dg_batch_shape *shape = &encoder->shape;
     bool denoising = segment->mode == DG_DENOISE, conditioned = denoising && segment->conditioned;
     uint32_t chosen = segment->outputs && segment->chosen ? shape->list_words : DG_NONE;
     for (uint32_t i = 0; chosen != DG_NONE && i < segment->candidate_count; i++)
@@ -239,7 +239,7 @@ static void add_segment(struct encoder *encoder, const struct dg_segment *segmen
 static void add_segments(struct encoder *encoder, const struct dg_batch *batch)
 {
     const struct dg_batch_context *context = encoder->context;
-    struct dg_shape *shape = &encoder->shape;
+    struct dg_batch_shape *shape = &encoder->shape;
     for (uint32_t i = 0; i < batch->segment_count; i++)
         if (batch->segments[i].outputs)
             add_segment(encoder, &batch->segments[i]);
@@ -263,10 +263,10 @@ static void add_segments(struct encoder *encoder, const struct dg_batch *batch)
     shape->exact = batch->exact_conditioning;
 }
 
-void dg_batch_encode(struct dg_shape *shape, uint8_t *tables, const struct dg_batch *batch,
+void dg_batch_encode(struct dg_batch_shape *shape, uint8_t *tables, const struct dg_batch *batch,
                      const struct dg_batch_context *context)
 {
-    *shape = (struct dg_shape){0};
+    *shape = (struct dg_batch_shape){0};
     for (uint32_t i = 0; i < batch->segment_count; i++) {
         shape->rows += batch->segments[i].count;
         shape->far |= batch->segments[i].start >= FAR_POSITION;

@@ -18,7 +18,7 @@ int dg_geometries_find(struct dg_geometries *geometries, const struct dg_model *
 uint32_t dg_geometry_of(const struct dg_geometries *geometries, const struct dg_layer *layer);
 
 /* Segments with outputs come first. Their rows and tiles are "live": the last layer need finish no others. */
-struct dg_shape {
+struct dg_batch_shape {
     uint32_t rows, live_rows, conditioned_rows, results, groups;
     struct {
         uint32_t tiles, live_tiles, parts;
@@ -29,7 +29,7 @@ struct dg_shape {
 };
 
 struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,
-                                 const struct dg_shape *shape);
+                                 const struct dg_batch_shape *shape);
 
 /* Where each table starts. The counters come first, and are uploaded as zeros. */
 struct dg_tables {
@@ -38,7 +38,8 @@ struct dg_tables {
     uint64_t rows, groups, requests, tiles[DG_MAX_GEOMETRIES], lists, end;
 };
 
-struct dg_tables dg_tables_at(uint64_t base, const struct dg_model *model, const struct dg_shape *shape);
+struct dg_tables dg_tables_at(uint64_t base, const struct dg_model *model,
+                              const struct dg_batch_shape *shape);
 uint64_t dg_tables_limit(const struct dg_geometries *geometries, const struct dg_model *model,
                          const struct dg_capacity *capacity);
 
@@ -50,7 +51,7 @@ struct dg_batch_context {
 };
 
 /* `tables` has room for dg_tables_limit(). Results are numbered in the order of the segments. */
-void dg_batch_encode(struct dg_shape *shape, uint8_t *tables, const struct dg_batch *batch,
+void dg_batch_encode(struct dg_batch_shape *shape, uint8_t *tables, const struct dg_batch *batch,
                      const struct dg_batch_context *context);
 
 #endif

@@ -41,12 +41,12 @@ int dg_bounds_find(struct dg_weights *weights, uint32_t hidden, struct dg_pipeli
                    struct dg_error *error)
 {
     struct dg_device *device = pipelines->device;
-    struct dg_buffer bound = {0}, copy = {0};
+    struct dg_gpu_buffer bound = {0}, copy = {0};
     struct dg_program program = {0};
     struct dg_gpu_ffn *ffn;
     int status = -1;
-    if (dg_buffer_create(&bound, device, sizeof(float), DG_ON_DEVICE, error) ||
-        dg_buffer_create(&copy, device, sizeof(float), DG_ON_HOST, error))
+    if (dg_gpu_buffer_create(&bound, device, sizeof(float), DG_ON_DEVICE, error) ||
+        dg_gpu_buffer_create(&copy, device, sizeof(float), DG_ON_HOST, error))
         goto done;
 
     /* One FFN a submission, so that none is long on a slow device. */
@@ -71,7 +71,7 @@ int dg_bounds_find(struct dg_weights *weights, uint32_t hidden, struct dg_pipeli
     status = 0;
 done:
     dg_program_destroy(&program, device);
-    dg_buffer_destroy(&bound, device);
-    dg_buffer_destroy(&copy, device);
+    dg_gpu_buffer_destroy(&bound, device);
+    dg_gpu_buffer_destroy(&copy, device);
     return status;
 }

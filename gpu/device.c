@@ -101,7 +101,7 @@ int dg_vulkan_settle(struct dg_device *device, struct dg_error *error)
     return -1;
 }
 
-static int back_with_memory(struct dg_buffer *buffer, const struct dg_device *device,
+static int back_with_memory(struct dg_gpu_buffer *buffer, const struct dg_device *device,
                             enum dg_placement placement, struct dg_error *error)
 {
     VkMemoryRequirements needs;
@@ -126,10 +126,10 @@ static int back_with_memory(struct dg_buffer *buffer, const struct dg_device *de
     return 0;
 }
 
-int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_t size,
-                     enum dg_placement placement, struct dg_error *error)
+int dg_gpu_buffer_create(struct dg_gpu_buffer *buffer, struct dg_device *device, uint64_t size,
+                         enum dg_placement placement, struct dg_error *error)
 {
-    *buffer = (struct dg_buffer){0};
+    *buffer = (struct dg_gpu_buffer){0};
     if (size > device->survey.max_allocation)
         return dg_fail(error, DG_NO_MEMORY, "a buffer of %llu bytes is needed, but %s allows at most %llu",
                        (unsigned long long)size, device->survey.info.name,
@@ -140,7 +140,7 @@ int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_
                  VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     if (DG_VK_MAKE(error, buffer->handle, vkCreateBuffer, device->handle, &create, NULL) ||
         back_with_memory(buffer, device, placement, error)) {
-        dg_buffer_destroy(buffer, device);
+        dg_gpu_buffer_destroy(buffer, device);
         return -1;
     }
     VkBufferDeviceAddressInfo address = {DG_VK_TYPE(BUFFER_DEVICE_ADDRESS_INFO), .buffer = buffer->handle};
@@ -150,12 +150,12 @@ int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_
     return 0;
 }
 
-void dg_buffer_destroy(struct dg_buffer *buffer, struct dg_device *device)
+void dg_gpu_buffer_destroy(struct dg_gpu_buffer *buffer, struct dg_device *device)
 {
     if (!buffer->handle)
         return;
     vkDestroyBuffer(device->handle, buffer->handle, NULL);
     vkFreeMemory(device->handle, buffer->memory, NULL);
     *(buffer->map ? &device->host_bytes : &device->device_bytes) -= buffer->size;
-    *buffer = (struct dg_buffer){0};
+    *buffer = (struct dg_gpu_buffer){0};
 }

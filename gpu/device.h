@@ -22,17 +22,17 @@ void dg_vulkan_close(struct dg_device *device);
  * device as lost. Returns -1. */
 int dg_vulkan_settle(struct dg_device *device, struct dg_error *error);
 
-struct dg_buffer {
+struct dg_gpu_buffer {
     VkBuffer handle;
     VkDeviceMemory memory;
     uint64_t address, size;
     uint8_t *map; /* on the host only; coherent */
 };
 
-int dg_buffer_create(struct dg_buffer *buffer, struct dg_device *device, uint64_t size,
-                     enum dg_placement placement, struct dg_error *error);
+int dg_gpu_buffer_create(struct dg_gpu_buffer *buffer, struct dg_device *device, uint64_t size,
+                         enum dg_placement placement, struct dg_error *error);
 
 /* Accepts a zeroed buffer, and leaves one. */
-void dg_buffer_destroy(struct dg_buffer *buffer, struct dg_device *device);
+void dg_gpu_buffer_destroy(struct dg_gpu_buffer *buffer, struct dg_device *device);
 
 #endif

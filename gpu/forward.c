@@ -20,7 +20,7 @@ struct pass {
     const struct dg_gpu *gpu;
     const struct dg_model *model;
     const struct dg_workspace *work;
-    const struct dg_shape *shape;
+    const struct dg_batch_shape *shape;
     struct dg_tables tables; /* as device addresses */
     uint32_t rows;           /* those still being worked on */
     uint32_t index;          /* of the layer */
@@ -470,7 +470,7 @@ static void predict(const struct pass *pass, uint32_t first)
         remember(pass, &args);
 }
 
-void dg_forward(struct dg_program *program, const struct dg_gpu *gpu, const struct dg_shape *shape)
+void dg_forward(struct dg_program *program, const struct dg_gpu *gpu, const struct dg_batch_shape *shape)
 {
     const struct dg_workspace *work = &gpu->workspace;
     struct pass pass = {.program = program,

@@ -4,6 +4,6 @@
 
 #include "gpu/state.h"
 
-void dg_forward(struct dg_program *program, const struct dg_gpu *gpu, const struct dg_shape *shape);
+void dg_forward(struct dg_program *program, const struct dg_gpu *gpu, const struct dg_batch_shape *shape);
 
 #endif

@@ -53,7 +53,7 @@ static bool find_order(uint32_t *order, const struct trial *trial, uint32_t firs
 }
 
 static int discover_layout(struct dg_pipelines *pipelines, struct dg_program *program,
-                           const struct dg_buffer *buffer, struct dg_error *error)
+                           const struct dg_gpu_buffer *buffer, struct dg_error *error)
 {
     struct trial *trial = (struct trial *)buffer->map;
     for (uint32_t i = 0; i < 256; i++) {
@@ -81,7 +81,7 @@ static int small_integer(uint32_t a, uint32_t b)
 /* The integers are small, so any right method gets every sum exactly. The scale is a subnormal f16, as many
  * in real files are. */
 static int check_product(struct dg_pipelines *pipelines, struct dg_program *program,
-                         const struct dg_buffer *buffer, struct dg_error *error)
+                         const struct dg_gpu_buffer *buffer, struct dg_error *error)
 {
     const float scale = 0x1p-16F;
     struct trial *trial = (struct trial *)buffer->map;
@@ -134,15 +134,15 @@ static int try_method(struct dg_pipelines *pipelines, enum dg_method method, str
     pipelines->method = method;
     pipelines->matrix = (struct dg_matrix_constants){
         .subgroup = survey->subgroup, .m = survey->shape.m, .n = survey->shape.n, .k = survey->shape.k};
-    struct dg_buffer buffer;
+    struct dg_gpu_buffer buffer;
     struct dg_program program = {0};
-    if (dg_buffer_create(&buffer, pipelines->device, sizeof(struct trial), DG_ON_HOST, error))
+    if (dg_gpu_buffer_create(&buffer, pipelines->device, sizeof(struct trial), DG_ON_HOST, error))
         return -1;
     memset(buffer.map, 0, sizeof(struct trial));
     bool failed = (method == DG_DIRECT && discover_layout(pipelines, &program, &buffer, error)) ||
                   check_product(pipelines, &program, &buffer, error);
     dg_program_destroy(&program, pipelines->device);
-    dg_buffer_destroy(&buffer, pipelines->device);
+    dg_gpu_buffer_destroy(&buffer, pipelines->device);
     return failed ? -1 : 0;
 }
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct dg_command {
+struct dg_gpu_command {
     const char *stage; /* set on the first of each stage */
     bool cut;          /* it starts a submission other than the first */
     bool is_copy;
@@ -50,11 +50,11 @@ void dg_program_cut(struct dg_program *program)
     program->cut = program->count > 0;
 }
 
-static void add(struct dg_program *program, struct dg_command *command)
+static void add(struct dg_program *program, struct dg_gpu_command *command)
 {
     if (program->count == program->room) {
         uint32_t room = program->room * 2 + 64;
-        struct dg_command *commands = realloc(program->commands, room * sizeof *commands);
+        struct dg_gpu_command *commands = realloc(program->commands, room * sizeof *commands);
         if (!commands) {
             program->failed = true;
             return;
@@ -72,17 +72,17 @@ static void add(struct dg_program *program, struct dg_command *command)
 void dg_program_dispatch(struct dg_program *program, const struct dg_kernel *kernel, struct dg_grid grid,
                          const void *arguments, size_t size)
 {
-    struct dg_command command = {.dispatch = {.kernel = *kernel, .grid = grid, .size = (uint32_t)size}};
+    struct dg_gpu_command command = {.dispatch = {.kernel = *kernel, .grid = grid, .size = (uint32_t)size}};
     memcpy(command.dispatch.arguments, arguments, size);
     add(program, &command);
 }
 
-void dg_program_copy(struct dg_program *program, const struct dg_buffer *to, uint64_t to_address,
-                     const struct dg_buffer *from, uint64_t from_address, uint64_t size)
+void dg_program_copy(struct dg_program *program, const struct dg_gpu_buffer *to, uint64_t to_address,
+                     const struct dg_gpu_buffer *from, uint64_t from_address, uint64_t size)
 {
     VkBufferCopy region = {
         .srcOffset = from_address - from->address, .dstOffset = to_address - to->address, .size = size};
-    add(program, &(struct dg_command){.is_copy = true, .copy = {to->handle, from->handle, region}});
+    add(program, &(struct dg_gpu_command){.is_copy = true, .copy = {to->handle, from->handle, region}});
 }
 
 int dg_program_want(const struct dg_program *program, struct dg_pipelines *pipelines, struct dg_error *error)
@@ -124,7 +124,7 @@ static void barrier(VkCommandBuffer recorded, VkPipelineStageFlags before, VkPip
     vkCmdPipelineBarrier(recorded, before, after, 0, 1, &memory, 0, NULL, 0, NULL);
 }
 
-static void record_command(VkCommandBuffer recorded, const struct dg_command *command,
+static void record_command(VkCommandBuffer recorded, const struct dg_gpu_command *command,
                            const struct dg_pipelines *pipelines)
 {
     if (command->is_copy) {

@@ -11,7 +11,7 @@ struct dg_grid {
 /* Commands are grouped in stages. Those of one stage may run at once, and see all that earlier stages wrote.
  */
 struct dg_program {
-    struct dg_command *commands;
+    struct dg_gpu_command *commands;
     uint32_t count, room;
     const char *stage;         /* the name of a stage that has no command yet */
     bool cut;                  /* the next command starts a submission */
@@ -31,8 +31,8 @@ void dg_program_destroy(struct dg_program *program, struct dg_device *device);
 void dg_program_stage(struct dg_program *program, const char *name);
 void dg_program_dispatch(struct dg_program *program, const struct dg_kernel *kernel, struct dg_grid grid,
                          const void *arguments, size_t size);
-void dg_program_copy(struct dg_program *program, const struct dg_buffer *to, uint64_t to_address,
-                     const struct dg_buffer *from, uint64_t from_address, uint64_t size);
+void dg_program_copy(struct dg_program *program, const struct dg_gpu_buffer *to, uint64_t to_address,
+                     const struct dg_gpu_buffer *from, uint64_t from_address, uint64_t size);
 
 /* What follows goes to the device in a submission of its own. This orders nothing: stages do. */
 void dg_program_cut(struct dg_program *program);

@@ -27,13 +27,13 @@ struct dg_gpu {
     struct dg_workspace workspace;
 
     /* On the host. */
-    struct dg_buffer tables;
-    struct dg_buffer results;    /* struct dg_result_row [output_rows] */
-    struct dg_buffer candidates; /* struct dg_candidate [output_rows][DG_MAX_TOP] */
-    struct dg_buffer logits;     /* only while a batch asks for them */
+    struct dg_gpu_buffer tables;
+    struct dg_gpu_buffer results;    /* struct dg_result_row [output_rows] */
+    struct dg_gpu_buffer candidates; /* struct dg_candidate [output_rows][DG_MAX_TOP] */
+    struct dg_gpu_buffer logits;     /* only while a batch asks for them */
 
     struct dg_kept_program {
-        struct dg_shape shape;
+        struct dg_batch_shape shape;
         struct dg_program program;
         uint64_t last_use; /* 0 if it holds nothing */
     } kept[DG_KEPT_PROGRAMS];

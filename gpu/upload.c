@@ -21,14 +21,14 @@ struct piece {
 };
 
 struct stage {
-    struct dg_buffer buffer;
+    struct dg_gpu_buffer buffer;
     struct dg_program transfer, packing;
 };
 
 struct dg_upload {
     struct dg_pipelines *pipelines;
     struct stage stages[2], *stage;
-    struct dg_buffer inbox; /* on the device: shaders read host memory slowly */
+    struct dg_gpu_buffer inbox; /* on the device: shaders read host memory slowly */
     uint64_t used, done, total;
     struct piece pieces[MAX_PIECES];
     uint32_t piece_count;
@@ -151,12 +151,12 @@ void dg_upload_matrix(struct dg_upload *upload, const struct dg_packed *packed,
     }
 }
 
-void dg_upload_floats(struct dg_upload *upload, const struct dg_buffer *buffer, uint64_t address,
+void dg_upload_floats(struct dg_upload *upload, const struct dg_gpu_buffer *buffer, uint64_t address,
                       const float *values, uint32_t count, float scale)
 {
     if (!make_room(upload, count * sizeof(float)))
         return;
-    const struct dg_buffer *stage = &upload->stage->buffer;
+    const struct dg_gpu_buffer *stage = &upload->stage->buffer;
     uint64_t offset = dg_take(&upload->used, count * sizeof(float));
     float *staged = (float *)(stage->map + offset);
     for (uint32_t i = 0; i < count; i++)
@@ -165,7 +165,8 @@ void dg_upload_floats(struct dg_upload *upload, const struct dg_buffer *buffer, 
                     count * sizeof(float));
 }
 
-void dg_upload_copy(struct dg_upload *upload, const struct dg_buffer *to, const struct dg_buffer *from)
+void dg_upload_copy(struct dg_upload *upload, const struct dg_gpu_buffer *to,
+                    const struct dg_gpu_buffer *from)
 {
     struct dg_program *packing = &upload->stage->packing;
     if (upload->failed)
@@ -191,9 +192,9 @@ struct dg_upload *dg_upload_begin(struct dg_pipelines *pipelines, uint64_t total
     upload->error = error;
     uint64_t size = dg_upload_footprint(total);
     upload->failed =
-        dg_buffer_create(&upload->inbox, pipelines->device, size, DG_ON_DEVICE, error) ||
-        dg_buffer_create(&upload->stages[0].buffer, pipelines->device, size, DG_ON_HOST, error) ||
-        dg_buffer_create(&upload->stages[1].buffer, pipelines->device, size, DG_ON_HOST, error);
+        dg_gpu_buffer_create(&upload->inbox, pipelines->device, size, DG_ON_DEVICE, error) ||
+        dg_gpu_buffer_create(&upload->stages[0].buffer, pipelines->device, size, DG_ON_HOST, error) ||
+        dg_gpu_buffer_create(&upload->stages[1].buffer, pipelines->device, size, DG_ON_HOST, error);
     return upload;
 }
 
@@ -207,9 +208,9 @@ int dg_upload_end(struct dg_upload *upload)
     for (int i = 0; i < 2; i++) {
         dg_program_destroy(&upload->stages[i].transfer, device);
         dg_program_destroy(&upload->stages[i].packing, device);
-        dg_buffer_destroy(&upload->stages[i].buffer, device);
+        dg_gpu_buffer_destroy(&upload->stages[i].buffer, device);
     }
-    dg_buffer_destroy(&upload->inbox, device);
+    dg_gpu_buffer_destroy(&upload->inbox, device);
     free(upload);
     return failed ? -1 : 0;
 }

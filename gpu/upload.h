@@ -29,11 +29,12 @@ struct dg_upload *dg_upload_begin(struct dg_pipelines *pipelines, uint64_t total
 /* The sources must last until the upload ends. */
 void dg_upload_matrix(struct dg_upload *upload, const struct dg_packed *packed,
                       const struct dg_matrix *matrix, const struct dg_matrix *second);
-void dg_upload_floats(struct dg_upload *upload, const struct dg_buffer *buffer, uint64_t address,
+void dg_upload_floats(struct dg_upload *upload, const struct dg_gpu_buffer *buffer, uint64_t address,
                       const float *values, uint32_t count, float scale);
 
 /* Fills `to` from the start of `from`, after all that was uploaded so far and before anything later. */
-void dg_upload_copy(struct dg_upload *upload, const struct dg_buffer *to, const struct dg_buffer *from);
+void dg_upload_copy(struct dg_upload *upload, const struct dg_gpu_buffer *to,
+                    const struct dg_gpu_buffer *from);
 
 /* Waits for everything, and frees the upload. */
 int dg_upload_end(struct dg_upload *upload);

@@ -10,7 +10,7 @@
 struct walk {
     uint64_t cursor;
     uint32_t host_experts;
-    const struct dg_buffer *buffer;
+    const struct dg_gpu_buffer *buffer;
     struct dg_upload *upload; /* or NULL */
     bool types[DG_TYPE_LIMIT];
 };
@@ -208,7 +208,7 @@ int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model
     return 0;
 }
 
-static struct dg_buffer *buffer_of(struct dg_weights *weights, uint32_t part)
+static struct dg_gpu_buffer *buffer_of(struct dg_weights *weights, uint32_t part)
 {
     return part == weights->layer_count ? &weights->buffer : &weights->layers[part].buffer;
 }
@@ -218,10 +218,10 @@ static int create_spill_buffers(struct dg_weights *weights, const struct dg_mode
 {
     uint64_t landing = weights->landing_bytes;
     for (uint32_t i = 0; i < model->layer_count; i++)
-        if (dg_buffer_create(&weights->layers[i].experts.spill.buffer, device,
-                             spill_bytes(&model->layers[i], weights->host_experts), DG_ON_HOST, error))
+        if (dg_gpu_buffer_create(&weights->layers[i].experts.spill.buffer, device,
+                                 spill_bytes(&model->layers[i], weights->host_experts), DG_ON_HOST, error))
             return -1;
-    return landing ? dg_buffer_create(&weights->landing, device, landing, DG_ON_DEVICE, error) : 0;
+    return landing ? dg_gpu_buffer_create(&weights->landing, device, landing, DG_ON_DEVICE, error) : 0;
 }
 
 static int create_buffers(struct dg_weights *weights, const struct dg_model *model, struct dg_device *device,
@@ -230,7 +230,7 @@ static int create_buffers(struct dg_weights *weights, const struct dg_model *mod
     for (uint32_t part = 0; part <= model->layer_count; part++) {
         struct walk measure = {.host_experts = weights->host_experts};
         place_part(&measure, weights, model, part);
-        if (dg_buffer_create(buffer_of(weights, part), device, measure.cursor, DG_ON_DEVICE, error))
+        if (dg_gpu_buffer_create(buffer_of(weights, part), device, measure.cursor, DG_ON_DEVICE, error))
             return -1;
     }
     return weights->host_experts ? create_spill_buffers(weights, model, device, error) : 0;
@@ -240,7 +240,7 @@ static int create_buffers(struct dg_weights *weights, const struct dg_model *mod
 static void upload_spill(struct dg_upload *upload, const struct dg_weights *weights, struct dg_spill *spill,
                          const struct dg_ffn *experts)
 {
-    const struct dg_buffer *buffer = weights->landing.handle ? &weights->landing : &spill->buffer;
+    const struct dg_gpu_buffer *buffer = weights->landing.handle ? &weights->landing : &spill->buffer;
     place_spill(&(struct walk){buffer->address, weights->host_experts, .upload = upload}, spill, experts);
     if (weights->landing.handle)
         dg_upload_copy(upload, &spill->buffer, &weights->landing);
@@ -258,7 +258,7 @@ int dg_weights_load(struct dg_weights *weights, const struct dg_model *model, st
     enum dg_gpu_kind kind = pipelines->device->survey.info.kind;
     const struct dg_gguf *copy = kind == DG_GPU_INTEGRATED || kind == DG_GPU_SOFTWARE ? model->file : NULL;
     for (uint32_t part = 0; part <= model->layer_count; part++) {
-        const struct dg_buffer *buffer = buffer_of(weights, part);
+        const struct dg_gpu_buffer *buffer = buffer_of(weights, part);
         place_part(&(struct walk){buffer->address, weights->host_experts, .buffer = buffer, .upload = upload},
                    weights, model, part);
         if (part < model->layer_count && weights->host_experts)
@@ -273,10 +273,10 @@ int dg_weights_load(struct dg_weights *weights, const struct dg_model *model, st
 void dg_weights_free(struct dg_weights *weights, struct dg_device *device)
 {
     for (uint32_t i = 0; i < weights->layer_count; i++) {
-        dg_buffer_destroy(&weights->layers[i].buffer, device);
-        dg_buffer_destroy(&weights->layers[i].experts.spill.buffer, device);
+        dg_gpu_buffer_destroy(&weights->layers[i].buffer, device);
+        dg_gpu_buffer_destroy(&weights->layers[i].experts.spill.buffer, device);
     }
-    dg_buffer_destroy(&weights->buffer, device);
-    dg_buffer_destroy(&weights->landing, device);
+    dg_gpu_buffer_destroy(&weights->buffer, device);
+    dg_gpu_buffer_destroy(&weights->landing, device);
     free(weights->layers);
 }

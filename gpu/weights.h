@@ -17,7 +17,7 @@ struct dg_gain {
 /* A layer's last experts, for which the device has no room. The two addresses are where products read them:
  * in the weights' `landing` if there is one, which mirrors `buffer`, and else in `buffer` itself. */
 struct dg_spill {
-    struct dg_buffer buffer; /* on the host */
+    struct dg_gpu_buffer buffer; /* on the host */
     struct dg_packed gate_up, down;
 };
 
@@ -29,7 +29,7 @@ struct dg_gpu_ffn {
 };
 
 struct dg_gpu_layer {
-    struct dg_buffer buffer;
+    struct dg_gpu_buffer buffer;
     struct dg_gain attention_norm, query_norm, key_norm, router_norm;
     uint64_t after_attention_gains, after_ffn_gains, rope_rates, expert_scales;
     struct dg_packed projections[3]; /* query, key and value; neighbours of one type are joined */
@@ -39,8 +39,8 @@ struct dg_gpu_layer {
 };
 
 struct dg_weights {
-    struct dg_buffer buffer;
-    struct dg_buffer landing; /* for one layer's spill at a time */
+    struct dg_gpu_buffer buffer;
+    struct dg_gpu_buffer landing; /* for one layer's spill at a time */
     struct dg_packed embedding, head;
     struct dg_gain output_norm;
     struct dg_gpu_ffn conditioning;

@@ -112,13 +112,13 @@ int dg_workspace_create(struct dg_workspace *workspace, struct dg_device *device
                         const struct dg_model *model, const struct dg_capacity *capacity,
                         uint64_t table_bytes, struct dg_error *error)
 {
-    if (dg_buffer_create(&workspace->buffer, device, lay_out(workspace, model, capacity, table_bytes),
-                         DG_ON_DEVICE, error))
+    if (dg_gpu_buffer_create(&workspace->buffer, device, lay_out(workspace, model, capacity, table_bytes),
+                             DG_ON_DEVICE, error))
         return -1;
     lay_out(workspace, model, capacity, table_bytes);
     for (uint32_t i = 0; i < model->layer_count; i++)
-        if (dg_buffer_create(&workspace->pages[i], device, pool_bytes(&model->layers[i], capacity),
-                             DG_ON_DEVICE, error))
+        if (dg_gpu_buffer_create(&workspace->pages[i], device, pool_bytes(&model->layers[i], capacity),
+                                 DG_ON_DEVICE, error))
             return -1;
     return 0;
 }
@@ -126,7 +126,7 @@ int dg_workspace_create(struct dg_workspace *workspace, struct dg_device *device
 void dg_workspace_free(struct dg_workspace *workspace, struct dg_device *device)
 {
     for (uint32_t i = 0; i < workspace->layer_count; i++)
-        dg_buffer_destroy(&workspace->pages[i], device);
-    dg_buffer_destroy(&workspace->buffer, device);
+        dg_gpu_buffer_destroy(&workspace->pages[i], device);
+    dg_gpu_buffer_destroy(&workspace->buffer, device);
     free(workspace->pages);
 }

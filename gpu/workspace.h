@@ -9,8 +9,8 @@ enum { DG_HEAD_ROWS = 256 };
 
 /* Device addresses. Sizes are for R rows; "parts" buffers hold `part_rows` rows over all their parts. */
 struct dg_workspace {
-    struct dg_buffer buffer;
-    struct dg_buffer *pages; /* [L] */
+    struct dg_gpu_buffer buffer;
+    struct dg_gpu_buffer *pages; /* [L] */
     uint32_t layer_count;
     uint32_t part_rows, logit_stride;
     uint64_t projected_room, scores_room; /* in values */

@@ -30,7 +30,7 @@ static struct dg_ffn_rows carve_ffn(struct dg_carving *carving, uint64_t rows, u
 }
 
 /* What lasts from batch to batch comes first, and `residual` begins the rest. */
-static void lay_out(struct dg_engine *engine, struct dg_carving *carving)
+static void lay_out(struct dg_cpu *engine, struct dg_carving *carving)
 {
     struct dg_fast *fast = (struct dg_fast *)engine;
     const struct dg_model *model = engine->model;

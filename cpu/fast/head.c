@@ -184,11 +184,11 @@ static void norm_output(void *user, uint32_t index, uint32_t member)
 static void run_outputs(struct dg_fast *fast)
 {
     dg_team_run(fast->team, fast->output_count, norm_output, fast);
-    dg_fast_queue(fast, (struct dg_product){.matrix = &fast->engine.model->head,
-                                            .count = fast->output_count,
-                                            .in = fast->normed,
-                                            .out = fast->logits,
-                                            .stride = fast->logit_stride});
+    dg_fast_queue(fast, (struct dg_simd_product){.matrix = &fast->engine.model->head,
+                                                 .count = fast->output_count,
+                                                 .in = fast->normed,
+                                                 .out = fast->logits,
+                                                 .stride = fast->logit_stride});
     dg_fast_multiply(fast);
     dg_cpu_book(&fast->engine, "head");
     dg_team_run(fast->team, fast->output_count, report, fast);

@@ -83,8 +83,8 @@ static void embed(struct dg_fast *fast)
 
 static void project(struct dg_fast *fast, float *out, struct dg_operand in, const struct dg_matrix *matrix)
 {
-    dg_fast_queue(fast,
-                  (struct dg_product){.matrix = matrix, .count = fast->engine.rows, .in = in, .out = out});
+    dg_fast_queue(
+        fast, (struct dg_simd_product){.matrix = matrix, .count = fast->engine.rows, .in = in, .out = out});
 }
 
 /* Takes attention's output from `dense.out`, and makes the inputs of the router and the networks. */
@@ -129,7 +129,7 @@ static void after_networks(void *user, uint32_t row, uint32_t member)
 /* Returns how many experts ran. */
 static uint32_t finish_layer(struct dg_fast *fast)
 {
-    struct dg_engine *engine = &fast->engine;
+    struct dg_cpu *engine = &fast->engine;
     dg_fast_attend(fast);
     dg_cpu_book(engine, "attention");
     project(fast, fast->dense.out, fast->attended, &fast->layer->output);
@@ -145,7 +145,7 @@ static uint32_t finish_layer(struct dg_fast *fast)
 
 void dg_fast_forward(struct dg_fast *fast)
 {
-    struct dg_engine *engine = &fast->engine;
+    struct dg_cpu *engine = &fast->engine;
     bool has_outputs = false;
     for (uint32_t i = 0; i < engine->batch->segment_count; i++)
         has_outputs |= engine->batch->segments[i].outputs > 0;

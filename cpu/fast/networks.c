@@ -27,7 +27,7 @@ static void activate(struct dg_fast *fast, const struct dg_ffn_rows *rows, uint3
 }
 
 /* `product` has all but the matrix and the output, which goes to `rows` from row `first` on. */
-static void queue_gate_and_up(struct dg_fast *fast, struct dg_product product, const struct dg_ffn *ffn,
+static void queue_gate_and_up(struct dg_fast *fast, struct dg_simd_product product, const struct dg_ffn *ffn,
                               const struct dg_ffn_rows *rows, size_t first)
 {
     product.matrix = &ffn->gate;
@@ -41,16 +41,18 @@ static void queue_gate_and_up(struct dg_fast *fast, struct dg_product product, c
 static void queue_down(struct dg_fast *fast, const struct dg_ffn *ffn, uint32_t expert,
                        const struct dg_ffn_rows *rows, size_t first, uint32_t count)
 {
-    dg_fast_queue(fast, (struct dg_product){.matrix = &ffn->down,
-                                            .expert = expert,
-                                            .count = count,
-                                            .in = dg_operand_from(rows->hidden, first, ffn->down.columns),
-                                            .out = rows->out + first * ffn->down.rows});
+    dg_fast_queue(fast,
+                  (struct dg_simd_product){.matrix = &ffn->down,
+                                           .expert = expert,
+                                           .count = count,
+                                           .in = dg_operand_from(rows->hidden, first, ffn->down.columns),
+                                           .out = rows->out + first * ffn->down.rows});
 }
 
 void dg_fast_feed_forward(struct dg_fast *fast, const struct dg_ffn *ffn, uint32_t count)
 {
-    queue_gate_and_up(fast, (struct dg_product){.count = count, .in = fast->normed}, ffn, &fast->dense, 0);
+    queue_gate_and_up(fast, (struct dg_simd_product){.count = count, .in = fast->normed}, ffn, &fast->dense,
+                      0);
     dg_fast_multiply(fast);
     activate(fast, &fast->dense, count, ffn->gate.rows);
     queue_down(fast, ffn, 0, &fast->dense, 0, count);
@@ -91,10 +93,10 @@ static uint32_t run_experts(struct dg_fast *fast)
     sort_choices(fast, firsts);
 
     for (uint32_t expert = 0; expert < model->expert_count; expert++) {
-        struct dg_product product = {.expert = expert,
-                                     .count = firsts[expert + 1] - firsts[expert],
-                                     .in = fast->expert_input,
-                                     .picks = fast->members + firsts[expert]};
+        struct dg_simd_product product = {.expert = expert,
+                                          .count = firsts[expert + 1] - firsts[expert],
+                                          .in = fast->expert_input,
+                                          .picks = fast->members + firsts[expert]};
         if (product.count)
             queue_gate_and_up(fast, product, ffn, &fast->experts, firsts[expert]);
         touched += product.count > 0;
@@ -115,10 +117,10 @@ static uint32_t run_experts(struct dg_fast *fast)
 uint32_t dg_fast_run_networks(struct dg_fast *fast)
 {
     /* The router runs beside the dense network's gate and up. */
-    dg_fast_queue(fast, (struct dg_product){.matrix = &fast->layer->router,
-                                            .count = fast->engine.rows,
-                                            .in.values = fast->router_input,
-                                            .out = fast->router_scores});
+    dg_fast_queue(fast, (struct dg_simd_product){.matrix = &fast->layer->router,
+                                                 .count = fast->engine.rows,
+                                                 .in.values = fast->router_input,
+                                                 .out = fast->router_scores});
     dg_fast_feed_forward(fast, &fast->layer->dense, fast->engine.rows);
     dg_cpu_book(&fast->engine, "dense");
     return run_experts(fast);

@@ -27,7 +27,7 @@ void dg_fast_norm_into(const struct dg_fast *fast, struct dg_operand operand, si
     dg_fast_encode(fast, operand, row, model->hidden);
 }
 
-void dg_fast_queue(struct dg_fast *fast, struct dg_product product)
+void dg_fast_queue(struct dg_fast *fast, struct dg_simd_product product)
 {
     if (!product.stride)
         product.stride = product.matrix->rows;

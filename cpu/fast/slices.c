@@ -16,12 +16,12 @@ size_t dg_most_slices(size_t products, size_t threads)
     return products + threads * MOST_A_THREAD;
 }
 
-static uint64_t cost_of_a_row(const struct dg_product *product)
+static uint64_t cost_of_a_row(const struct dg_simd_product *product)
 {
     return (uint64_t)product->matrix->columns * (product->count + UNPACKING_COST);
 }
 
-uint32_t dg_slice_products(struct dg_slice *slices, const struct dg_product *products, uint32_t count,
+uint32_t dg_slice_products(struct dg_slice *slices, const struct dg_simd_product *products, uint32_t count,
                            uint32_t threads)
 {
     uint64_t left = 0;
@@ -30,7 +30,7 @@ uint32_t dg_slice_products(struct dg_slice *slices, const struct dg_product *pro
     uint64_t least = MAX(howmany(left, (uint64_t)threads * MOST_A_THREAD), LEAST_COST);
 
     uint32_t made = 0;
-    for (const struct dg_product *product = products; product < products + count; product++) {
+    for (const struct dg_simd_product *product = products; product < products + count; product++) {
         uint64_t row_cost = cost_of_a_row(product);
         for (uint32_t first = 0, end; first < product->matrix->rows; first = end) {
             /* Each panel reads all the activations, so thin ones pay only once a thread would stand idle. */

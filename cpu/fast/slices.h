@@ -6,14 +6,14 @@
 
 /* A task: a run of one matrix's rows. */
 struct dg_slice {
-    const struct dg_product *product;
+    const struct dg_simd_product *product;
     uint32_t first, end;
 };
 
 size_t dg_most_slices(size_t products, size_t threads);
 
 /* Returns how many slices it made. */
-uint32_t dg_slice_products(struct dg_slice *slices, const struct dg_product *products, uint32_t count,
+uint32_t dg_slice_products(struct dg_slice *slices, const struct dg_simd_product *products, uint32_t count,
                            uint32_t threads);
 
 #endif

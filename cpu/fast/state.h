@@ -28,7 +28,7 @@ struct dg_output {
 };
 
 struct dg_fast {
-    struct dg_engine engine;
+    struct dg_cpu engine;
     const struct dg_isa *isa;
     const struct dg_row_kernels *kernels;
     uint32_t threads;
@@ -57,7 +57,7 @@ struct dg_fast {
     uint32_t *members;                   /* [R k]: each of those rows' row of the batch */
     struct dg_ffn_rows experts;          /* R k rows, in the order of the experts */
 
-    struct dg_product *products; /* the queue */
+    struct dg_simd_product *products; /* the queue */
     uint32_t product_count;
     struct dg_slice *slices; /* its tasks */
 
@@ -96,7 +96,7 @@ void dg_fast_norm_into(const struct dg_fast *fast, struct dg_operand operand, si
                        const float *gain);
 
 /* Products wait in a queue, and then run as one list. A stride of 0 means the matrix's rows. */
-void dg_fast_queue(struct dg_fast *fast, struct dg_product product);
+void dg_fast_queue(struct dg_fast *fast, struct dg_simd_product product);
 void dg_fast_multiply(struct dg_fast *fast);
 
 /* layers.c: runs the batch's rows, writes the pages, and leaves the last layer's output in `residual`. */

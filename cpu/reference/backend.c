@@ -2,7 +2,7 @@
 #include "cpu/reference.h"
 #include "cpu/reference/state.h"
 
-static void lay_out(struct dg_engine *engine, struct dg_carving *carving)
+static void lay_out(struct dg_cpu *engine, struct dg_carving *carving)
 {
     struct dg_reference *state = (struct dg_reference *)engine;
     const struct dg_model *model = engine->model;
@@ -46,7 +46,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
 {
     if (progress && !progress(user, model->weight_bytes, model->weight_bytes))
         return dg_fail(error, DG_CANCELLED, "the load was cancelled");
-    return dg_cpu_reserve((struct dg_engine *)backend, lay_out, model, capacity, error);
+    return dg_cpu_reserve((struct dg_cpu *)backend, lay_out, model, capacity, error);
 }
 
 static int run(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error)

@@ -16,7 +16,7 @@ struct dg_pool {
 };
 
 struct dg_reference {
-    struct dg_engine engine;
+    struct dg_cpu engine;
     struct dg_pool *pools;                     /* [L] */
     struct dg_choice *choices;                 /* [R][k] */
     struct dg_expert_row *members;             /* [R] */

@@ -37,7 +37,7 @@ static void widen(floats *out, const uint8_t *row, size_t steps, enum dg_type ty
         dg_dequantize((float *)out, row, type, steps * FLOATS);
 }
 
-static void multiply(const struct dg_product *product, uint32_t first, uint32_t end, void *scratch)
+static void multiply(const struct dg_simd_product *product, uint32_t first, uint32_t end, void *scratch)
 {
     const struct dg_matrix *matrix = product->matrix;
     struct panel panel = panel_in(scratch, matrix->columns * sizeof(float));

@@ -218,7 +218,7 @@ INLINE quad multiply_lone(const shorts *in, const struct workspace *space, const
     return totals;
 }
 
-INLINE void multiply_as(const struct dg_product *product, uint32_t first, uint32_t end, void *scratch,
+INLINE void multiply_as(const struct dg_simd_product *product, uint32_t first, uint32_t end, void *scratch,
                         enum dg_type type)
 {
     struct format format = format_of(type);
@@ -254,19 +254,19 @@ INLINE void multiply_as(const struct dg_product *product, uint32_t first, uint32
 #define EACH_TYPE(X) \
     X(Q4_0)          \
     X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS)
-#define DEFINE(type)                                                                            \
-    static void multiply_##type(const struct dg_product *product, uint32_t first, uint32_t end, \
-                                void *scratch)                                                  \
-    {                                                                                           \
-        multiply_as(product, first, end, scratch, DG_##type);                                   \
+#define DEFINE(type)                                                                                 \
+    static void multiply_##type(const struct dg_simd_product *product, uint32_t first, uint32_t end, \
+                                void *scratch)                                                       \
+    {                                                                                                \
+        multiply_as(product, first, end, scratch, DG_##type);                                        \
     }
 #define LIST(type) [DG_##type] = multiply_##type,
 
 EACH_TYPE(DEFINE)
 
-static void multiply(const struct dg_product *product, uint32_t first, uint32_t end, void *scratch)
+static void multiply(const struct dg_simd_product *product, uint32_t first, uint32_t end, void *scratch)
 {
-    static void (*const by_type[DG_TYPE_LIMIT])(const struct dg_product *, uint32_t, uint32_t,
+    static void (*const by_type[DG_TYPE_LIMIT])(const struct dg_simd_product *, uint32_t, uint32_t,
                                                 void *) = {EACH_TYPE(LIST)};
     by_type[product->matrix->type](product, first, end, scratch);
 }

@@ -14,7 +14,7 @@ struct dg_operand {
 
 /* Rows of `in` times the transpose of one of a matrix's experts. A row's result does not depend on which
  * other rows come with it. */
-struct dg_product {
+struct dg_simd_product {
     const struct dg_matrix *matrix;
     uint32_t expert, count;
     struct dg_operand in;
@@ -36,7 +36,7 @@ struct dg_multiplier {
     /* Makes a row's codes and returns their unit, which is not finite if a value is not. NULL for floats. */
     float (*encode)(int16_t *codes, const float *values, size_t length);
     /* Fills the columns of `out` for the matrix's rows from `first` to before `end`. */
-    void (*multiply)(const struct dg_product *product, uint32_t first, uint32_t end, void *scratch);
+    void (*multiply)(const struct dg_simd_product *product, uint32_t first, uint32_t end, void *scratch);
     /* Runs the instruction on registers alone, and returns how many multiply-adds that was. */
     double (*race)(uint64_t rounds);
 };

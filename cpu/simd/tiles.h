@@ -40,7 +40,7 @@ INLINE struct panel panel_in(void *scratch, size_t row_bytes)
         .weights = scratch, .steps = row_bytes / VECTOR_BYTES, .stride = (row_bytes + 64) / VECTOR_BYTES};
 }
 
-INLINE size_t picked(const struct dg_product *product, size_t index)
+INLINE size_t picked(const struct dg_simd_product *product, size_t index)
 {
     return product->picks ? product->picks[index] : index;
 }
@@ -92,8 +92,8 @@ INLINE void put_totals(float *out, const quad *totals, const struct panel *panel
 
 /* `rows` are the operand's values or codes, and `units` may be NULL. A last tile reads panel rows past
  * `panel->rows`, and drops their sums. */
-static void multiply_panel(const struct dg_product *product, const struct panel *panel, const terms *rows,
-                           const float *units)
+static void multiply_panel(const struct dg_simd_product *product, const struct panel *panel,
+                           const terms *rows, const float *units)
 {
     for (size_t done = 0, count; done < product->count; done += count) {
         /* Two last tiles of middling size beat a full and a thin one. */
@@ -114,7 +114,7 @@ static void multiply_panel(const struct dg_product *product, const struct panel 
 }
 
 /* A few activation rows stay in the first cache beside one tile's weights; more want a whole panel. */
-INLINE uint32_t panel_rows(const struct dg_product *product)
+INLINE uint32_t panel_rows(const struct dg_simd_product *product)
 {
     return product->count <= 2 * TILE_COUNT ? TILE_ROWS : DG_PANEL_ROWS;
 }

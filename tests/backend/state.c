@@ -59,9 +59,10 @@ static void exchange(const struct test_sequence *sequence, float *read, const fl
     uint64_t slot = gpu->workspace.states + (uint64_t)sequence->index * gpu->model->canvas * (size / rows);
     float scale = gpu->weights.conditioning.norm.scale;
     struct dg_program program = {0};
-    struct dg_buffer host;
+    struct dg_gpu_buffer host;
     struct dg_error error;
-    ck_assert_msg(dg_buffer_create(&host, &gpu->device, size, DG_ON_HOST, &error) == 0, "%s", error.message);
+    ck_assert_msg(dg_gpu_buffer_create(&host, &gpu->device, size, DG_ON_HOST, &error) == 0, "%s",
+                  error.message);
     uint16_t *halves = (uint16_t *)host.map;
     for (size_t i = 0; written && i < count; i++)
         halves[i] = dg_float_to_half(written[i] * scale);
@@ -73,12 +74,12 @@ static void exchange(const struct test_sequence *sequence, float *read, const fl
     for (size_t i = 0; read && i < count; i++)
         read[i] = dg_half_to_float(halves[i]) / scale;
     dg_program_destroy(&program, &gpu->device);
-    dg_buffer_destroy(&host, &gpu->device);
+    dg_gpu_buffer_destroy(&host, &gpu->device);
 }
 
 static float *cpu_slot(const struct test_sequence *sequence)
 {
-    return dg_slot_row((struct dg_engine *)sequence->rig->backend,
+    return dg_slot_row((struct dg_cpu *)sequence->rig->backend,
                        (struct dg_token){&(struct dg_segment){.slot = sequence->index}, 0});
 }
 
@@ -112,7 +113,7 @@ void set_state(const struct subject *subject, const struct test_sequence *sequen
     const double *means = mean_embeddings(rig, logits, rows, temperature);
     for (size_t i = 0; i < (size_t)rows * rig->model->hidden; i++)
         cpu_slot(sequence)[i] = (float)means[i];
-    ((struct dg_engine *)rig->backend)->slot_widths[sequence->index] = rows;
+    ((struct dg_cpu *)rig->backend)->slot_widths[sequence->index] = rows;
 }
 
 /* From rows that one token rules to rows with no favourite, so that both ways of summing are taken. Every row

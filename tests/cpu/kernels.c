@@ -63,7 +63,7 @@ static void run(const struct trial *trial, float out[COUNT][STRIDE], const uint3
     for (size_t i = 0; i < (size_t)COUNT * STRIDE; i++)
         out[i / STRIDE][i % STRIDE] = UNTOUCHED;
     encode_operand(trial->multiplier, trial->in, COUNT, trial->matrix.columns);
-    struct dg_product product = {&trial->matrix, 1, count, trial->in, picks, (float *)out, STRIDE};
+    struct dg_simd_product product = {&trial->matrix, 1, count, trial->in, picks, (float *)out, STRIDE};
     trial->multiplier->multiply(&product, 5, ROWS, trial->scratch);
     trial->multiplier->multiply(&product, 0, 5, trial->scratch);
 }

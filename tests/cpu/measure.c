@@ -68,11 +68,11 @@ static double time_product(const struct dg_multiplier *multiplier, const struct 
                            uint32_t count)
 {
     static uint32_t turn;
-    struct dg_product product = {.matrix = matrix,
-                                 .count = count,
-                                 .in = random_operand(count, matrix->columns),
-                                 .out = allocate((size_t)count * matrix->rows, sizeof(float)),
-                                 .stride = matrix->rows};
+    struct dg_simd_product product = {.matrix = matrix,
+                                      .count = count,
+                                      .in = random_operand(count, matrix->columns),
+                                      .out = allocate((size_t)count * matrix->rows, sizeof(float)),
+                                      .stride = matrix->rows};
     void *scratch = allocate(dg_product_scratch_bytes(matrix->columns), 1);
     encode_operand(multiplier, product.in, count, matrix->columns);
     double best = INFINITY;

@@ -9,12 +9,12 @@
 enum { MOST_PRODUCTS = 256, MOST_THREADS = 64 };
 
 static struct dg_matrix matrices[MOST_PRODUCTS];
-static struct dg_product products[MOST_PRODUCTS];
+static struct dg_simd_product products[MOST_PRODUCTS];
 
 static void set_product(uint32_t index, uint32_t columns, uint32_t rows, uint32_t count)
 {
     matrices[index] = (struct dg_matrix){.columns = columns, .rows = rows};
-    products[index] = (struct dg_product){.matrix = &matrices[index], .count = count};
+    products[index] = (struct dg_simd_product){.matrix = &matrices[index], .count = count};
 }
 
 /* Checks that the slices cover every row once. Returns the share of the time for which the threads are busy,

@@ -93,7 +93,7 @@ static void note_kernels(struct dg_gpu *gpu, const struct dg_segment *segment)
     struct dg_batch batch = batch_of(segments, segment, gpu->model->canvas);
     struct dg_batch_context context = {gpu->model, &gpu->geometries, &gpu->tuning, gpu->workspace.part_rows};
     struct dg_program program = {0};
-    struct dg_shape shape;
+    struct dg_batch_shape shape;
     require(dg_batch_check(&batch, gpu->model, &gpu->capacity, &error) == 0);
     dg_batch_encode(&shape, gpu->tables.map, &batch, &context);
     dg_forward(&program, gpu, &shape);
