@@ -97,14 +97,14 @@ static void dispatch_widths(struct dg_program *program, struct dg_kernel kernel,
                             struct dg_tile tile, uint32_t blocks, uint32_t picks)
 {
     uint32_t touched = dg_min(args.experts, picks);
-    do {
+    args.too_few = dg_too_few(tile, tile.columns);
+    uint32_t wide_tiles = dg_min(touched + (picks - touched) / tile.columns, picks / (args.too_few + 1));
+    dg_program_dispatch(program, &kernel, (struct dg_grid){blocks, wide_tiles, 1}, &args, sizeof args);
+    while (args.too_few) {
+        kernel.constants.columns = args.too_few;
         args.too_few = dg_too_few(tile, kernel.constants.columns);
-        uint32_t tiles = kernel.constants.columns < args.widest
-                             ? args.experts
-                             : dg_min(touched + (picks - touched) / args.widest, picks / (args.too_few + 1));
-        dg_program_dispatch(program, &kernel, (struct dg_grid){blocks, tiles, 1}, &args, sizeof args);
-        kernel.constants.columns /= 2;
-    } while (args.too_few);
+        dg_program_dispatch(program, &kernel, (struct dg_grid){blocks, args.experts, 1}, &args, sizeof args);
+    }
 }
 
 /* Wide tiles wait for arithmetic and narrow ones for memory. So that both run at once, they take turns, each
