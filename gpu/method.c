@@ -6,7 +6,8 @@
 
 #include "gpu/product.h"
 
-enum { ROWS = 64, DEPTH = 128, COLUMNS = 21, BLOCK_VALUES = 32, HELD = 16, DIRECT_SHARED_BYTES = 49152 };
+/* The trial is five steps deep: several rounds of any depth, the last of them short. */
+enum { ROWS = 64, DEPTH = 320, COLUMNS = 21, BLOCK_VALUES = 32, HELD = 16, DIRECT_SHARED_BYTES = 49152 };
 
 /* All that a trial reads and writes, in one host buffer. */
 struct trial {

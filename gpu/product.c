@@ -8,9 +8,11 @@ enum { MIN_PART_STEPS = 2, MAX_PARTS = 8, SHORT_ROWS = 512, MAX_SHORT_PARTS = 32
 /* What it takes to start a workgroup, store its sums and add them up, as a number of steps. */
 enum { PART_COST_STEPS = 8 };
 
+_Static_assert(DG_EXPERT_SPAN >= DG_MAX_EXPERTS, "a listed tile must have room for its expert");
+
 uint32_t dg_block_rows(struct dg_tile tile)
 {
-    return (dg_is_vector(tile) ? 1 : tile.teams * tile.strips) * DG_STRIP_ROWS;
+    return (dg_is_vector(tile) ? 1 : tile.teams) * DG_STRIP_ROWS;
 }
 
 /* Workgroups run in waves of `at_once`, and a wave takes its time however few it has. */
@@ -48,7 +50,6 @@ static struct dg_kernel kernel_of(const struct dg_product *product, bool gathere
         dg_is_vector(tile) ? DG_SHADER_MATVEC : DG_SHADER_MATMUL,
         {.threads = tile.teams * 32,
          .type = type,
-         .strips = tile.strips,
          .columns = tile.columns,
          .depth = DG_BITS(type) > 8 ? 1 : tile.depth, /* two rounds must fit the registers */
          .epilogue = product->epilogue,

@@ -8,49 +8,49 @@ enum { NARROW_COLUMNS = 16 }; /* the fewest that every method can take */
 
 const uint32_t dg_size_limits[DG_SIZE_COUNT] = {64, 512, UINT32_MAX};
 
-/* Teams, strips, columns, depth, fill and narrowest: the fastest on an H100. */
+/* Teams, columns, depth, fill and narrowest: the fastest on an H100. */
 static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
     {
-        [DG_ROLE_QKV] = {4, 1, 32, 2, 3, 0},
-        [DG_ROLE_OUTPUT] = {4, 1, 32, 2, 2, 0},
-        [DG_ROLE_DENSE_UP] = {4, 1, 16, 2, 0, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 1, 32, 1, 1, 0},
-        [DG_ROLE_ROUTER] = {4, 1, 16, 1, 2, 0},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 32, 1, 0, 8},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 32, 1, 0, 8},
-        [DG_ROLE_HEAD] = {4, 1, 64, 2, 0, 0},
-        [DG_ROLE_ATTENTION] = {8, 1, 8, 4, 1, 0},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1, 0},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 48, 2, 2, 0},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 1, 0},
+        [DG_ROLE_QKV] = {4, 32, 2, 3, 0},
+        [DG_ROLE_OUTPUT] = {4, 32, 2, 2, 0},
+        [DG_ROLE_DENSE_UP] = {4, 16, 2, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 32, 1, 1, 0},
+        [DG_ROLE_ROUTER] = {4, 16, 1, 2, 0},
+        [DG_ROLE_EXPERT_UP] = {4, 32, 1, 0, 8},
+        [DG_ROLE_EXPERT_DOWN] = {4, 32, 1, 0, 8},
+        [DG_ROLE_HEAD] = {4, 64, 2, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 8, 4, 1, 0},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 32, 2, 1, 0},
+        [DG_ROLE_FAR_ATTENTION] = {8, 48, 2, 2, 0},
+        [DG_ROLE_MIX] = {8, 64, 1, 1, 0},
     },
     {
-        [DG_ROLE_QKV] = {4, 1, 64, 2, 2, 0},
-        [DG_ROLE_OUTPUT] = {4, 1, 64, 2, 2, 0},
-        [DG_ROLE_DENSE_UP] = {4, 1, 128, 1, 0, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 1, 128, 1, 0, 0},
-        [DG_ROLE_ROUTER] = {4, 1, 16, 1, 3, 0},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 64, 2, 4, 8},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 64, 1, 6, 8},
-        [DG_ROLE_HEAD] = {4, 1, 128, 1, 0, 0},
-        [DG_ROLE_ATTENTION] = {8, 1, 32, 4, 1, 0},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1, 0},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 64, 2, 1, 0},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 1, 0},
+        [DG_ROLE_QKV] = {4, 64, 2, 2, 0},
+        [DG_ROLE_OUTPUT] = {4, 64, 2, 2, 0},
+        [DG_ROLE_DENSE_UP] = {4, 128, 1, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 128, 1, 0, 0},
+        [DG_ROLE_ROUTER] = {4, 16, 1, 3, 0},
+        [DG_ROLE_EXPERT_UP] = {4, 64, 2, 4, 8},
+        [DG_ROLE_EXPERT_DOWN] = {4, 64, 1, 6, 8},
+        [DG_ROLE_HEAD] = {4, 128, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {8, 32, 4, 1, 0},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 32, 2, 1, 0},
+        [DG_ROLE_FAR_ATTENTION] = {8, 64, 2, 1, 0},
+        [DG_ROLE_MIX] = {8, 64, 1, 1, 0},
     },
     {
-        [DG_ROLE_QKV] = {4, 1, 128, 1, 2, 0},
-        [DG_ROLE_OUTPUT] = {4, 1, 128, 1, 2, 0},
-        [DG_ROLE_DENSE_UP] = {4, 1, 128, 1, 0, 0},
-        [DG_ROLE_DENSE_DOWN] = {4, 1, 128, 1, 0, 0},
-        [DG_ROLE_ROUTER] = {4, 1, 32, 1, 3, 0},
-        [DG_ROLE_EXPERT_UP] = {4, 1, 128, 1, 4, 16},
-        [DG_ROLE_EXPERT_DOWN] = {4, 1, 128, 1, 2, 16},
-        [DG_ROLE_HEAD] = {4, 1, 128, 1, 0, 0},
-        [DG_ROLE_ATTENTION] = {4, 1, 32, 2, 2, 0},
-        [DG_ROLE_WIDE_ATTENTION] = {8, 1, 32, 2, 1, 0},
-        [DG_ROLE_FAR_ATTENTION] = {8, 1, 32, 2, 1, 0},
-        [DG_ROLE_MIX] = {8, 1, 64, 1, 1, 0},
+        [DG_ROLE_QKV] = {4, 128, 1, 2, 0},
+        [DG_ROLE_OUTPUT] = {4, 128, 1, 2, 0},
+        [DG_ROLE_DENSE_UP] = {4, 128, 1, 0, 0},
+        [DG_ROLE_DENSE_DOWN] = {4, 128, 1, 0, 0},
+        [DG_ROLE_ROUTER] = {4, 32, 1, 3, 0},
+        [DG_ROLE_EXPERT_UP] = {4, 128, 1, 4, 16},
+        [DG_ROLE_EXPERT_DOWN] = {4, 128, 1, 2, 16},
+        [DG_ROLE_HEAD] = {4, 128, 1, 0, 0},
+        [DG_ROLE_ATTENTION] = {4, 32, 2, 2, 0},
+        [DG_ROLE_WIDE_ATTENTION] = {8, 32, 2, 1, 0},
+        [DG_ROLE_FAR_ATTENTION] = {8, 32, 2, 1, 0},
+        [DG_ROLE_MIX] = {8, 64, 1, 1, 0},
     },
 };
 
@@ -76,7 +76,7 @@ static uint32_t general_columns(const struct dg_survey *survey, enum dg_method m
 
 static struct dg_tile general_tile(const struct dg_survey *survey, enum dg_method method, enum dg_role role)
 {
-    struct dg_tile tile = {.teams = 4, .strips = 1, .depth = 1, .fill = 2, .narrowest = NARROW_COLUMNS};
+    struct dg_tile tile = {.teams = 4, .depth = 1, .fill = 2, .narrowest = NARROW_COLUMNS};
     if (role == DG_ROLE_EXPERT_UP || role == DG_ROLE_EXPERT_DOWN)
         tile.fill = 0;
     if (survey->info.kind == DG_GPU_SOFTWARE) {
@@ -109,7 +109,7 @@ struct dg_tile dg_tile_for(const struct dg_tuning *tuning, enum dg_role role, ui
     if (tuning->decodes && rows <= DG_VECTOR_ROWS) {
         if (role < DG_ROLE_HEAD)
             return (struct dg_tile){
-                .teams = 8, .strips = 1, .columns = 1, .depth = role == DG_ROLE_ROUTER ? 1 : 2, .fill = 3};
+                .teams = 8, .columns = 1, .depth = role == DG_ROLE_ROUTER ? 1 : 2, .fill = 3};
         /* The head has rows enough to fill any device, and the sampler needs its peaks. */
         if (role == DG_ROLE_HEAD)
             tile.columns = dg_min(tile.columns, NARROW_COLUMNS);

@@ -25,7 +25,6 @@ enum {
     DG_SIZE_COUNT = 3,
     DG_VECTOR_ROWS = 4,
     DG_MIN_COLUMNS = 8,
-    DG_MAX_COLUMNS = 128,
     DG_MIN_BLOCK_ROWS = 64,
     DG_MAX_BLOCK_ROWS = 512
 };
@@ -34,7 +33,8 @@ enum {
 extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
 
 struct dg_tile {
-    uint32_t teams, strips, columns, depth; /* as in struct dg_constants; a product's depth is 1 or 2 */
+    uint32_t teams, columns; /* as in struct dg_constants */
+    uint32_t depth;          /* likewise: for matmul.comp 1, or with the direct method 2 */
     /* Workgroups that a compute unit runs at once. A product splits its depth to make whole waves of them,
      * and experts take turns of about one wave. With 0 there is no split, and one turn. */
     uint32_t fill;

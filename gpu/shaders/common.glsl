@@ -27,22 +27,21 @@ const uint PAGE_TOKENS = 32, MAX_TOP = 64;
 // In the order of struct dg_constants, which explains them.
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint TYPE = DG_Q4_K;
-layout(constant_id = 2) const uint STRIPS = 1;
-layout(constant_id = 3) const uint COLUMNS = 32;
-layout(constant_id = 4) const uint DEPTH = 1;
-layout(constant_id = 5) const uint EPILOGUE = DG_STORE;
-layout(constant_id = 6) const bool GATHERED = false;
-layout(constant_id = 7) const uint WIDTH = 256;
-layout(constant_id = 8) const uint CHUNKS = 1;
-layout(constant_id = 9) const uint HEADS_PER_KEY = 1;
-layout(constant_id = 10) const uint EXPERTS_USED = 1;
-layout(constant_id = 11) const uint SUBGROUP = 32;
-layout(constant_id = 12) const uint MATRIX_M = 16;
-layout(constant_id = 13) const uint MATRIX_N = 16;
-layout(constant_id = 14) const uint MATRIX_K = 16;
-layout(constant_id = 15) const uint ORDER_A = 0;
-layout(constant_id = 16) const uint ORDER_B = 0;
-layout(constant_id = 17) const uint ORDER_SUM = 0;
+layout(constant_id = 2) const uint COLUMNS = 32;
+layout(constant_id = 3) const uint DEPTH = 1;
+layout(constant_id = 4) const uint EPILOGUE = DG_STORE;
+layout(constant_id = 5) const bool GATHERED = false;
+layout(constant_id = 6) const uint WIDTH = 256;
+layout(constant_id = 7) const uint CHUNKS = 1;
+layout(constant_id = 8) const uint HEADS_PER_KEY = 1;
+layout(constant_id = 9) const uint EXPERTS_USED = 1;
+layout(constant_id = 10) const uint SUBGROUP = 32;
+layout(constant_id = 11) const uint MATRIX_M = 16;
+layout(constant_id = 12) const uint MATRIX_N = 16;
+layout(constant_id = 13) const uint MATRIX_K = 16;
+layout(constant_id = 14) const uint ORDER_A = 0;
+layout(constant_id = 15) const uint ORDER_B = 0;
+layout(constant_id = 16) const uint ORDER_SUM = 0;
 const uint THREADS = gl_WorkGroupSize.x;
 
 #define BUFFER(name, type, align) \
@@ -89,15 +88,15 @@ vec4 unpack_halves(uvec2 words)
 }
 
 // A product's sums have no useful bound, yet f32 would double their traffic. So four neighbours share a word
-// pair: a 14-bit fraction each, and in the bits left over the f32 exponent of the largest.
+// pair: a 14-bit fraction each, and in the bits left over the f32 exponent of a unit, 2^11 times the largest.
 uvec2 pack_sums(vec4 sums)
 {
     uvec4 bits = floatBitsToUint(sums) & 0x7fffffffu;
-    // The margin keeps the largest fraction from rounding up out of its bits.
-    float peak = uintBitsToFloat(max(max(bits.x, bits.y), max(bits.z, bits.w))) * (1 + 1.0 / 4096);
-    uint unit = floatBitsToUint(peak) & 0x7f800000u;
-    // Adding 1.5 * 2^11 units rounds a fraction and leaves it in the low bits.
-    uvec4 low = floatBitsToUint(uintBitsToFloat(unit) * 3072 + sums);
+    // Adding 1.5 units rounds a fraction and leaves it in the low bits. The extra half keeps the largest from
+    // rounding up out of them.
+    float peak = uintBitsToFloat(max(max(bits.x, bits.y), max(bits.z, bits.w)));
+    uint unit = floatBitsToUint(peak * 2048.5) & 0x7f800000u;
+    uvec4 low = floatBitsToUint(uintBitsToFloat(unit) * 1.5 + sums);
     uvec2 fractions = low.xz & 0x3fffu | low.yw << 14 & ~0x3fffu;
     return fractions & 0x0fffffffu | uvec2(unit << 5, unit << 1) & ~0x0fffffffu;
 }
@@ -105,7 +104,7 @@ uvec2 pack_sums(vec4 sums)
 vec4 unpack_sums(uvec2 words, float factor)
 {
     float unit = uintBitsToFloat((words.x >> 28 | words.y >> 28 << 4) << 23);
-    return vec4(ivec4(words.xxyy << uvec4(18, 4, 18, 4) & 0xfffc0000u)) * (unit * (factor / (1 << 30)));
+    return vec4(ivec4(words.xxyy << uvec4(18, 4, 18, 4) & 0xfffc0000u)) * (unit * (factor * exp2(-41.0)));
 }
 
 vec4 unpack_sums(uvec2 words)

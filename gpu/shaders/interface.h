@@ -30,10 +30,10 @@
 #define DG_PEAKS 2u /* f32 [column][row], and each workgroup's largest value of each column */
 
 /* Pick row * k + i is the i-th expert of that row. Routing gives each expert a count, and a list of its picks
- * with room for all the batch's rows. Products take a list in tiles of the `widest` columns, for as long as
- * more than `too_few` picks are left. The rest, which is all that most experts have, takes the narrowest that
- * will do. One more count and list follow the experts': the widest tiles, each as its first place *
- * DG_EXPERT_SPAN + expert. */
+ * with room for all the batch's rows. Products take a list in tiles of the `widest` columns, a power of two,
+ * for as long as more than `too_few` picks are left. The rest, which is all that most experts have, takes the
+ * narrowest that will do. One more count and list follow the experts': the widest tiles, each as its first
+ * place * DG_EXPERT_SPAN + expert. */
 #define DG_EXPERT_SPAN 512u
 
 /* Marks a page of the canvases' scratch pool in a page list. */

@@ -1,23 +1,22 @@
 #version 460
-// A packed matrix times rows of f16 activations ("columns" here). A team takes STRIPS strips.
+// A packed matrix times rows of f16 activations ("columns" here). A team takes one strip.
 //   dense:     workgroup (tile of columns, block of rows, part of the depth); the consumer adds the parts
 //   GATHERED:  workgroup (block of rows, tile of an expert's picks); results go to the row of each column's pick
 #include "common.glsl"
 #include "weights.glsl"
 
-const uint SUM_STRIPS = STRIPS, TOGETHER = STRIPS, COLUMN_STEPS = 2 * DEPTH;
-const uint SLOTS = 2 * DEPTH * STRIPS;
+const uint SUM_STRIPS = 1, TOGETHER = 1, COLUMN_STEPS = 2 * DEPTH, SLOTS = 2 * DEPTH;
 #include "prefetch.glsl"
 #include "product.glsl"
 
 ARGUMENTS(dg_matmul_args);
 #include "epilogue.glsl"
 
-uint matrix, row_block, first_strip, column_count, first_step, last_step;
+uint matrix, row_block, strip, column_count, first_step, last_step;
 uint first_column; // if GATHERED, its place in `lists`
 shared uint output_places[COLUMNS];
 uint64_t weights_at;
-uint strips[STRIPS], inputs[FETCHES]; // byte offsets from weights_at, and from a step of the inputs
+uint strip_offset, inputs[FETCHES]; // byte offsets from weights_at, and from a step of the inputs
 uvec4 fetched[DEPTH * FETCHES];
 
 // The widest tiles are listed. A narrower one is all that its expert has left. Many workgroups find none.
@@ -60,16 +59,15 @@ uint owner_of(uint column)
     return GATHERED ? Words(args.lists).v[index] : index;
 }
 
-// So do strips past the end.
+// Strips past the end repeat the last too.
 void locate()
 {
     bool spilled = GATHERED ? matrix >= args.resident : false;
-    uint block_strip = row_block * TEAMS * STRIPS;
+    uint block_strip = row_block * TEAMS;
     weights_at = strip_at(spilled ? args.spilled : args.weights,
                         (spilled ? matrix - args.resident : matrix) * args.strips + block_strip, args.steps);
-    first_strip = block_strip + team * STRIPS;
-    [[unroll]] for (uint s = 0; s < STRIPS; s++)
-        strips[s] = (min(first_strip + s, args.strips - 1) - block_strip) * DG_STRIP_BYTES(TYPE, args.steps);
+    strip = block_strip + team;
+    strip_offset = (min(strip, args.strips - 1) - block_strip) * DG_STRIP_BYTES(TYPE, args.steps);
     [[unroll]] for (uint i = 0; i < FETCHES; i++)
         inputs[i] = owner_of(fetched_column(i)) / (GATHERED ? args.picks_per_input : 1) * args.steps * 128 +
                     thread % 8 * 16;
@@ -77,29 +75,30 @@ void locate()
         output_places[thread] = gl_WorkGroupID.z * args.part_stride + owner_of(thread) * args.output_stride;
 }
 
-// A round is DEPTH steps. A nested type's steps are a multiple of any depth, and a round's share wide scales.
+// A round is DEPTH steps. A nested type's steps are a multiple of any depth, and those of a round have the
+// same wide scales.
 void fetch_round(uint first)
 {
     [[unroll]] for (uint n = 0; n < DEPTH; n++) {
         uint step = NESTED || n == 0 ? first + n : min(first + n, last_step);
-        [[unroll]] for (uint s = 0; s < STRIPS; s++) {
-            hold_values(n * STRIPS + s, weights_at, strips[s], step, team_lane);
-            held_wide[n * STRIPS + s] =
-                NESTED && n > 0 ? held_wide[s] : load_wide(weights_at, strips[s], step, args.steps, team_lane);
-        }
+        hold_values(n, weights_at, strip_offset, step, team_lane);
+        held_wide[n] = NESTED && n > 0 ? held_wide[0] : load_wide(weights_at, strip_offset, step, args.steps, team_lane);
         [[unroll]] for (uint i = 0; i < FETCHES; i++)
             fetched[n * FETCHES + i] = Early4(args.inputs + step * 128 + inputs[i]).v[0];
     }
 }
 
+void multiply_half(uint slot, uint column_step, uint half_step)
+{
+    [[unroll]] for (uint f = 0; f < 4; f++)
+        operands[f] = held_fragment(slot, half_step * 4 + f);
+    multiply(0, 1, column_step, half_step);
+}
+
 void multiply_step(uint slot, uint column_step)
 {
-    [[unroll]] for (uint i = 0; i < STRIPS * 4; i++)
-        operands[i] = held_fragment(slot * STRIPS + i / 4, i % 4);
-    multiply(0, STRIPS, column_step, 0);
-    [[unroll]] for (uint i = 0; i < STRIPS * 4; i++)
-        operands[i] = held_fragment(slot * STRIPS + i / 4, 4 + i % 4);
-    multiply(0, STRIPS, column_step, 1);
+    multiply_half(slot, column_step, 0);
+    multiply_half(slot, column_step, 1);
 }
 
 // Waits for the round that was fetched. Shared memory has two sides, so others may still read the last one.
@@ -107,8 +106,8 @@ void take_round(uint side)
 {
     [[unroll]] for (uint i = 0; i < DEPTH * FETCHES; i++)
         put_fetched(i % FETCHES, side + i / FETCHES, fetched[i]);
-    [[unroll]] for (uint i = 0; i < DEPTH * STRIPS; i++)
-        move_held(DEPTH * STRIPS + i, i);
+    [[unroll]] for (uint i = 0; i < DEPTH; i++)
+        move_held(DEPTH + i, i);
 }
 
 // The next round loads while this one is multiplied. On NVIDIA, to wait for one load is to wait for all: only
@@ -136,22 +135,17 @@ void accumulate()
 
 void store_column(uint tile, uint c)
 {
-    uint column = my_column(tile, c), at = output_places[column];
-    [[unroll]] for (uint s = 0; s < STRIPS; s++)
-        store_quad(at, (first_strip + s) * 8 + lane_g, get_sums(s, tile, c),
-                   column < (first_strip + s < args.strips ? column_count : 0));
+    uint column = my_column(tile, c);
+    store_quad(output_places[column], strip * 8 + lane_g, get_sums(0, tile, c),
+               column < (strip < args.strips ? column_count : 0));
 }
 
 void find_peak(uint tile, uint c)
 {
-    float peak = LOWEST, total = 0;
-    [[unroll]] for (uint s = 0; s < STRIPS; s++) {
-        uvec4 rows = (first_strip + s) * DG_STRIP_ROWS + lane_g * 4 + uvec4(0, 1, 2, 3);
-        vec4 values = get_sums(s, tile, c);
-        peak = max(peak, largest(mix(vec4(LOWEST), values, lessThan(rows, uvec4(args.rows)))));
-        total += values.x + values.y + values.z + values.w;
-    }
-    my_peaks[tile * 2 + c] = isnan(total) ? NAN_KEY : key_of(peak);
+    uvec4 rows = strip * DG_STRIP_ROWS + lane_g * 4 + uvec4(0, 1, 2, 3);
+    vec4 values = get_sums(0, tile, c);
+    float peak = largest(mix(vec4(LOWEST), values, lessThan(rows, uvec4(args.rows))));
+    my_peaks[tile * 2 + c] = isnan(values.x + values.y + values.z + values.w) ? NAN_KEY : key_of(max(peak, LOWEST));
 }
 
 void store_peaks()
@@ -178,7 +172,7 @@ void main()
         column_peaks[thread] = key_of(LOWEST);
 
     hide_constants((args.steps + thread) >> 31);
-    clear_sums(0, STRIPS);
+    clear_sums(0, 1);
     accumulate();
     settle(0);
     FOR_MY_COLUMNS(tile, c)

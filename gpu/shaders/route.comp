@@ -28,7 +28,7 @@ void sum_scores()
         float score = 0;
         for (uint share = 0; share < SHARES; share++)
             score += shares[share * QUADS + e / 4][e % 4];
-        keys[e] = max(key_of(score), key_of(LOWEST)); // even a NaN comes before what is taken
+        keys[e] = isnan(score) || isinf(score) ? NAN_KEY : key_of(score); // a broken score wins, and so shows
     }
     barrier();
 }

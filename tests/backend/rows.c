@@ -143,6 +143,23 @@ START_TEST(a_logit_that_is_no_number_shows_in_the_entropy)
 }
 END_TEST
 
+/* A broken score must not merely lose its expert the pick. */
+START_TEST(a_router_weight_that_is_not_finite_shows_in_the_logits)
+{
+    static const float poisons[] = {NAN, -NAN, INFINITY};
+    struct dg_model *model = fixture_model();
+    struct dg_matrix *router = &model->layers[0].router;
+    ck_assert_int_eq(router->type, DG_F32);
+    memcpy((void *)router->data, &poisons[variant_of(_i)], sizeof(float));
+    if (!fixture_start(_i, model))
+        return;
+    struct test_sequence sequence = test_sequence(&rig);
+    const float *logits = test_denoise(&sequence, test_tokens(&rig, WIDTH), WIDTH, 1, false);
+    for (size_t row = 0; row < WIDTH; row++)
+        ck_assert_float_nan(logits[row * VOCABULARY]);
+}
+END_TEST
+
 /* Pages, slots and scratch go to the next user as they are, and 0 times NaN is not 0. */
 START_TEST(what_a_nan_leaves_behind_harms_no_later_sequence)
 {
@@ -235,6 +252,7 @@ TEST_SUITE(rows)
     add_for_subjects(tests, the_entropy_is_finite_where_probabilities_vanish, REFERENCE, 1);
     add_for_subjects(tests, ties_go_to_the_lowest_id, REFERENCE, 1);
     add_for_subjects(tests, a_logit_that_is_no_number_shows_in_the_entropy, REFERENCE, 1);
+    add_for_subjects(tests, a_router_weight_that_is_not_finite_shows_in_the_logits, REFERENCE, 3);
     add_for_subjects(tests, what_a_nan_leaves_behind_harms_no_later_sequence, REFERENCE, 1);
     add_for_subjects(tests, refuses_a_bad_batch_and_profiles_the_next, REFERENCE, 1);
     add_for_subjects(tests, footprint_grows_and_loading_can_be_cancelled, REFERENCE, 1);

@@ -110,7 +110,7 @@ START_TEST(a_batch_cut_into_submissions_gives_the_same_logits)
 }
 END_TEST
 
-/* Which tile a pick falls in must not matter. With every expert used, each gets exactly a batch's rows. */
+/* Which tile a pick falls in must not matter. Three experts each get all of a batch's rows; nine differ. */
 START_TEST(experts_give_the_same_logits_in_tiles_of_any_width)
 {
     static const uint32_t lengths[] = {1, 8, 9, 16, 17, 32, 33, 40, 41, 48, 49, 64, 75};
@@ -136,7 +136,7 @@ START_TEST(experts_give_the_same_logits_in_tiles_of_any_width)
     uint32_t narrowest = gpu->pipelines.method == DG_STAGED ? gpu->device.survey.shape.n : DG_MIN_COLUMNS;
     for (uint32_t size = 0; size < DG_SIZE_COUNT; size++)
         for (enum dg_role role = DG_ROLE_EXPERT_UP; role <= DG_ROLE_EXPERT_DOWN; role++)
-            gpu->tuning.tiles[size][role] = (struct dg_tile){4, 1, 32, 1, 1, narrowest};
+            gpu->tuning.tiles[size][role] = (struct dg_tile){4, 32, 1, 1, narrowest};
     double worst = 0;
     for (size_t i = 0; i < LENGTHS; i++, sequence.length = 0) {
         const float *logits = test_encode(&sequence, tokens, lengths[i], lengths[i]);

@@ -3,7 +3,7 @@
  * usage: tune-gpu MODEL [auto|matrix|portable] <SCRIPT
  *
  * Each line of the script is one of
- *     tile ROLE TEAMS STRIPS COLUMNS DEPTH FILL [NARROWEST]   for every size of batch, until `reset`
+ *     tile ROLE TEAMS COLUMNS DEPTH FILL [NARROWEST]   for every size of batch, until `reset`
  *     reset
  *     step ROWS CONTEXT       a self-conditioned step after that many tokens, of up to four canvases
  *     flat ROWS CONTEXT       the same with flat rows
@@ -122,25 +122,27 @@ static void measure(struct dg_gpu *gpu, struct dg_segment segment)
         printf("\t%s=%.0f", profile.kernels[i].name, profile.kernels[i].ms * 1e3);
 }
 
-static void set_tile(struct dg_gpu *gpu, const char *name, const uint32_t n[6])
+static void set_tile(struct dg_gpu *gpu, const char *name, const uint32_t n[5])
 {
     enum dg_role role = 0;
     while (role < DG_ROLE_COUNT && strcmp(roles[role], name) != 0)
         role++;
     dg_error_set(&error, DG_INVALID, "no role is called %s", name);
     require(role < DG_ROLE_COUNT);
+    dg_error_set(&error, DG_INVALID, "the depth of %s is too great for this method", name);
+    require(role > DG_ROLE_HEAD || n[2] <= (gpu->pipelines.method == DG_DIRECT ? 2 : 1));
     for (uint32_t size = 0; size < DG_SIZE_COUNT; size++)
-        gpu->tuning.tiles[size][role] = (struct dg_tile){n[0], n[1], n[2], n[3], n[4], n[5]};
+        gpu->tuning.tiles[size][role] = (struct dg_tile){n[0], n[1], n[2], n[3], n[4] ? n[4] : n[1]};
 }
 
 static void obey(struct dg_gpu *gpu, const char *line, bool timing)
 {
     char verb[LINE_BYTES] = "", role[LINE_BYTES] = "";
-    uint32_t n[6] = {0};
+    uint32_t n[5] = {0};
     int used = 0;
     sscanf(line, "%95s %n%95[a-z_]%n", verb, &used, role, &used);
     char *rest = (char *)line + used;
-    for (int i = 0; i < 6; i++)
+    for (int i = 0; i < 5; i++)
         n[i] = (uint32_t)strtoul(rest, &rest, 10);
     if (timing)
         printf("%.*s", (int)strcspn(line, "\n"), line);
