@@ -6,13 +6,13 @@
 #include "daemon/log.h"
 #include "daemon/seats.h"
 
-/* Work is counted in rows at the start of a context, which take about 30 µs each on an H100. Attention makes
+/* Work is counted in rows at the start of a context, which take about 25 µs each on an H100. Attention makes
  * a row cost one more for every so many tokens before it. */
 static const double TOKENS_PER_EXTRA_ROW = 43000;
 
 enum {
-    FULL_WORK = 3000,   /* a batch of about 95 ms */
-    GENTLE_WORK = 1152, /* about 40 ms, where an interactive job may have to wait for it */
+    FULL_WORK = 3000,   /* a batch of about 75 ms */
+    GENTLE_WORK = 1152, /* about 30 ms, where an interactive job may have to wait for it */
     SHARED_WORK = 512,  /* for prompts, while others wait on their steps */
     GUEST_WORK = 256,   /* for a job of a lower priority */
 };
