@@ -46,8 +46,8 @@ static size_t page_halves(const struct dg_layer *layer)
 
 void dg_fast_lay_out_attention(struct dg_fast *fast, struct dg_carving *carving)
 {
-    const struct dg_model *model = fast->engine.model;
-    const struct dg_capacity *capacity = &fast->engine.capacity;
+    const struct dg_model *model = fast->cpu.model;
+    const struct dg_capacity *capacity = &fast->cpu.capacity;
     uint64_t rows = capacity->batch_rows, segments = capacity->segments, largest_page = 0;
     fast->pools = dg_carve(carving, model->layer_count, sizeof *fast->pools);
     for (uint32_t i = 0; i < model->layer_count; i++) {
@@ -69,7 +69,7 @@ void dg_fast_lay_out_attention(struct dg_fast *fast, struct dg_carving *carving)
 
 static size_t number_of(const struct dg_fast *fast, const struct dg_segment *segment)
 {
-    return segment - fast->engine.batch->segments;
+    return segment - fast->cpu.batch->segments;
 }
 
 /* Where a position is kept for one KV head. */
@@ -89,7 +89,7 @@ static struct place place_of(const struct dg_fast *fast, const struct dg_segment
             fast->canvas_pool +
             (fast->canvas_starts[number_of(fast, segment)] + position / DG_PAGE_TOKENS) * page_halves(layer);
     } else {
-        page = fast->pools[layer - fast->engine.model->layers] +
+        page = fast->pools[layer - fast->cpu.model->layers] +
                dg_page_of(layer, segment, position) * page_halves(layer);
     }
     size_t halves = (size_t)DG_PAGE_TOKENS * layer->head_size;
@@ -103,9 +103,9 @@ static void turn_row(void *user, uint32_t row, uint32_t member)
 {
     (void)member;
     const struct dg_fast *fast = user;
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     const struct dg_layer *layer = fast->layer;
-    struct dg_token token = fast->engine.tokens[row];
+    struct dg_token token = fast->cpu.tokens[row];
     size_t size = layer->head_size;
     float cosines[DG_MAX_HEAD_SIZE / 2], sines[DG_MAX_HEAD_SIZE / 2];
     for (size_t i = 0; i < size / 2; i++)
@@ -128,12 +128,12 @@ static void turn_row(void *user, uint32_t row, uint32_t member)
 /* The first row from `row` on that begins a segment or a page, or R. */
 static uint32_t next_page_row(const struct dg_fast *fast, uint32_t row)
 {
-    for (; row < fast->engine.rows; row++) {
-        struct dg_token token = fast->engine.tokens[row];
+    for (; row < fast->cpu.rows; row++) {
+        struct dg_token token = fast->cpu.tokens[row];
         if (!token.index || !place_of(fast, token.segment, 0, token.segment->start + token.index).index)
             return row;
     }
-    return fast->engine.rows;
+    return fast->cpu.rows;
 }
 
 /* A page's tokens share cache lines, so a task is one head of the pages that begin in a run of rows. */
@@ -144,7 +144,7 @@ static void store_pages(void *user, uint32_t task, uint32_t member)
     uint32_t kv_head = task % fast->layer->kv_heads, run = task / fast->layer->kv_heads * DG_PAGE_TOKENS;
     size_t size = fast->layer->head_size, end = next_page_row(fast, run + DG_PAGE_TOKENS);
     for (size_t row = next_page_row(fast, run); row < end; row++) {
-        struct dg_token token = fast->engine.tokens[row];
+        struct dg_token token = fast->cpu.tokens[row];
         struct place place = place_of(fast, token.segment, kv_head, token.segment->start + token.index);
         size_t from = (row * fast->layer->kv_heads + kv_head) * size;
         uint16_t key[DG_MAX_HEAD_SIZE];
@@ -159,14 +159,14 @@ static void store_pages(void *user, uint32_t task, uint32_t member)
 
 void dg_fast_make_heads(struct dg_fast *fast)
 {
-    const struct dg_batch *batch = fast->engine.batch;
+    const struct dg_batch *batch = fast->cpu.batch;
     for (uint32_t i = 0, pages = 0; i < batch->segment_count; i++) {
         fast->canvas_starts[i] = pages;
         if (batch->segments[i].mode == DG_DENOISE)
             pages += howmany(batch->segments[i].count, DG_PAGE_TOKENS);
     }
-    dg_team_run(fast->team, fast->engine.rows, turn_row, fast);
-    dg_team_run(fast->team, howmany(fast->engine.rows, DG_PAGE_TOKENS) * fast->layer->kv_heads, store_pages,
+    dg_team_run(fast->team, fast->cpu.rows, turn_row, fast);
+    dg_team_run(fast->team, howmany(fast->cpu.rows, DG_PAGE_TOKENS) * fast->layer->kv_heads, store_pages,
                 fast);
 }
 
@@ -246,13 +246,13 @@ static void attend_view(const struct dg_fast *fast, struct sheet *sheet, const s
 /* Positions to a part, for a segment whose keys are shared out; otherwise 0. */
 static uint32_t part_length(const struct dg_fast *fast, const struct dg_segment *segment)
 {
-    struct dg_view view = dg_view_of(fast->engine.model, fast->layer, (struct dg_token){segment, 0});
+    struct dg_view view = dg_view_of(fast->cpu.model, fast->layer, (struct dg_token){segment, 0});
     return segment->count == 1 ? roundup(howmany(view.end - view.first, PARTS), SPAN_TOKENS) : 0;
 }
 
 static uint32_t part_count(const struct dg_fast *fast, const struct dg_segment *segment)
 {
-    struct dg_view view = dg_view_of(fast->engine.model, fast->layer, (struct dg_token){segment, 0});
+    struct dg_view view = dg_view_of(fast->cpu.model, fast->layer, (struct dg_token){segment, 0});
     uint32_t length = part_length(fast, segment);
     return length ? howmany(view.end - view.first, length) : 1;
 }
@@ -260,16 +260,16 @@ static uint32_t part_count(const struct dg_fast *fast, const struct dg_segment *
 /* Its sums, and then its softmax. */
 static float *part_of(const struct dg_fast *fast, const struct dg_segment *segment, size_t head, size_t part)
 {
-    return fast->parts + ((number_of(fast, segment) * fast->engine.model->heads + head) * PARTS + part) *
+    return fast->parts + ((number_of(fast, segment) * fast->cpu.model->heads + head) * PARTS + part) *
                              (fast->layer->head_size + PART_EXTRA);
 }
 
 static void run_sweep(void *user, uint32_t task, uint32_t member)
 {
     const struct dg_fast *fast = user;
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     struct dg_sweep sweep = fast->sweeps[task];
-    const struct dg_segment *segment = fast->engine.tokens[sweep.row].segment;
+    const struct dg_segment *segment = fast->cpu.tokens[sweep.row].segment;
     uint32_t size = fast->layer->head_size, group = model->heads / fast->layer->kv_heads;
     struct sheet *sheet = dg_fast_scratch(fast, member);
     sheet->stride = size + 16;
@@ -281,7 +281,7 @@ static void run_sweep(void *user, uint32_t task, uint32_t member)
         size_t row = sweep.row + (sweep.first + i) / group;
         heads[i] = row * model->heads + sweep.kv_head * group + (sweep.first + i) % group;
         memcpy(sheet->queries + i * sheet->stride, fast->queries + heads[i] * size, size * sizeof(float));
-        sheet->views[i] = dg_view_of(model, fast->layer, fast->engine.tokens[row]);
+        sheet->views[i] = dg_view_of(model, fast->layer, fast->cpu.tokens[row]);
         sheet->softmaxes[i] = (struct running){-FLT_MAX, 0};
     }
     struct dg_view view = {sheet->views[0].first, sheet->views[sweep.count - 1].end};
@@ -324,8 +324,8 @@ static void finish_row(void *user, uint32_t row, uint32_t member)
 {
     (void)member;
     const struct dg_fast *fast = user;
-    const struct dg_segment *segment = fast->engine.tokens[row].segment;
-    size_t heads = fast->engine.model->heads, size = fast->layer->head_size;
+    const struct dg_segment *segment = fast->cpu.tokens[row].segment;
+    size_t heads = fast->cpu.model->heads, size = fast->layer->head_size;
     if (part_length(fast, segment))
         for (size_t head = 0; head < heads; head++)
             merge_parts(fast, fast->attended.values + (row * heads + head) * size, segment, head);
@@ -334,9 +334,9 @@ static void finish_row(void *user, uint32_t row, uint32_t member)
 
 void dg_fast_attend(struct dg_fast *fast)
 {
-    uint32_t kv_heads = fast->layer->kv_heads, group = fast->engine.model->heads / kv_heads, count = 0;
-    for (uint32_t row = 0; row < fast->engine.rows; row += fast->engine.tokens[row].segment->count) {
-        const struct dg_segment *segment = fast->engine.tokens[row].segment;
+    uint32_t kv_heads = fast->layer->kv_heads, group = fast->cpu.model->heads / kv_heads, count = 0;
+    for (uint32_t row = 0; row < fast->cpu.rows; row += fast->cpu.tokens[row].segment->count) {
+        const struct dg_segment *segment = fast->cpu.tokens[row].segment;
         uint32_t queries = segment->count * group, parts = part_count(fast, segment);
         for (uint32_t kv_head = 0; kv_head < kv_heads; kv_head++)
             for (uint32_t first = 0; first < queries; first += SWEEP_QUERIES)
@@ -345,5 +345,5 @@ void dg_fast_attend(struct dg_fast *fast)
                         (struct dg_sweep){row, kv_head, first, MIN(SWEEP_QUERIES, queries - first), part};
     }
     dg_team_run(fast->team, count, run_sweep, fast);
-    dg_team_run(fast->team, fast->engine.rows, finish_row, fast);
+    dg_team_run(fast->team, fast->cpu.rows, finish_row, fast);
 }

@@ -30,11 +30,11 @@ static struct dg_ffn_rows carve_ffn(struct dg_carving *carving, uint64_t rows, u
 }
 
 /* What lasts from batch to batch comes first, and `residual` begins the rest. */
-static void lay_out(struct dg_cpu *engine, struct dg_carving *carving)
+static void lay_out(struct dg_cpu *cpu, struct dg_carving *carving)
 {
-    struct dg_fast *fast = (struct dg_fast *)engine;
-    const struct dg_model *model = engine->model;
-    uint64_t rows = engine->capacity.batch_rows, picks = rows * model->experts_used;
+    struct dg_fast *fast = (struct dg_fast *)cpu;
+    const struct dg_model *model = cpu->model;
+    uint64_t rows = cpu->capacity.batch_rows, picks = rows * model->experts_used;
     uint64_t hidden = model->hidden, widest = dg_widest_row(model);
     fast->scratch_bytes = 0;
     dg_fast_lay_out_attention(fast, carving);
@@ -65,7 +65,7 @@ static uint64_t footprint(const struct dg_backend *backend, const struct dg_mode
                           const struct dg_capacity *capacity)
 {
     struct dg_fast scrap = *(const struct dg_fast *)backend;
-    return dg_cpu_footprint(&scrap.engine, lay_out, model, capacity);
+    return dg_cpu_footprint(&scrap.cpu, lay_out, model, capacity);
 }
 
 /* Reads a byte of every page, and returns the matrix's size. Not every kernel can be asked to do that. */
@@ -106,14 +106,14 @@ static int bring_in_weights(const struct dg_model *model, dg_progress_fn *progre
 static void ask_for_huge_pages(const struct dg_fast *fast)
 {
     char *start = (char *)fast->residual - (uintptr_t)fast->residual % sysconf(_SC_PAGESIZE);
-    madvise(start, (char *)fast->engine.memory + fast->engine.backend.host_bytes - start, MADV_HUGEPAGE);
+    madvise(start, (char *)fast->cpu.memory + fast->cpu.backend.host_bytes - start, MADV_HUGEPAGE);
 }
 
 static int load(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,
                 dg_progress_fn *progress, void *user, struct dg_error *error)
 {
     struct dg_fast *fast = (struct dg_fast *)backend;
-    if (dg_cpu_reserve(&fast->engine, lay_out, model, capacity, error) ||
+    if (dg_cpu_reserve(&fast->cpu, lay_out, model, capacity, error) ||
         bring_in_weights(model, progress, user, error))
         return -1;
     ask_for_huge_pages(fast);
@@ -124,7 +124,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
 static int run(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error)
 {
     struct dg_fast *fast = (struct dg_fast *)backend;
-    if (dg_cpu_begin(&fast->engine, batch, error))
+    if (dg_cpu_begin(&fast->cpu, batch, error))
         return -1;
     dg_fast_forward(fast);
     dg_fast_head(fast);
@@ -152,7 +152,7 @@ struct dg_backend *dg_fast_open(const struct dg_fast_options *options, struct dg
     fast->kernels = isa->rows;
     fast->threads = MIN(options->threads ? options->threads : dg_host_cores(), DG_MAX_THREADS);
 
-    struct dg_backend *backend = &fast->engine.backend;
+    struct dg_backend *backend = &fast->cpu.backend;
     size_t used = strlen(backend->device);
     snprintf(backend->device + used, sizeof backend->device - used, " (%u thread%s)", fast->threads,
              fast->threads == 1 ? "" : "s");

@@ -22,8 +22,8 @@ struct sheet {
 
 void dg_fast_lay_out_conditioning(struct dg_fast *fast, struct dg_carving *carving)
 {
-    const struct dg_model *model = fast->engine.model;
-    uint64_t rows = model->canvas ? MIN(fast->engine.capacity.output_rows, DG_LOGIT_ROWS) : 0;
+    const struct dg_model *model = fast->cpu.model;
+    uint64_t rows = model->canvas ? MIN(fast->cpu.capacity.output_rows, DG_LOGIT_ROWS) : 0;
     fast->flat_sums = dg_carve(carving, PARTS * rows * model->hidden, sizeof *fast->flat_sums);
     fast->scratch_bytes = MAX(fast->scratch_bytes, sizeof(struct sheet));
 }
@@ -33,7 +33,7 @@ void dg_fast_lay_out_conditioning(struct dg_fast *fast, struct dg_carving *carvi
 static float mass_below(const struct dg_fast *fast, const float *terms, const float *totals, float bound)
 {
     float mass = 0;
-    for (size_t block = 0; block < howmany(fast->engine.model->vocabulary, DG_BLOCK_TOKENS); block++)
+    for (size_t block = 0; block < howmany(fast->cpu.model->vocabulary, DG_BLOCK_TOKENS); block++)
         mass += totals[block] < bound
                     ? totals[block]
                     : fast->kernels->sum_below(terms + block * DG_BLOCK_TOKENS, bound, DG_BLOCK_TOKENS);
@@ -51,10 +51,10 @@ static uint32_t next_kept(const float *terms, const float *totals, float bound, 
 void dg_fast_condition_peaked(const struct dg_fast *fast, struct dg_output *output, const float *terms,
                               const float *totals, float *row)
 {
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     uint32_t size = model->vocabulary;
     output->flat = true;
-    if (fast->engine.batch->exact_conditioning || !(output->total > 0))
+    if (fast->cpu.batch->exact_conditioning || !(output->total > 0))
         return;
     float bound = 0x1p-15F; /* the best token's term is 1 */
     while (mass_below(fast, terms, totals, bound) > DROPPED_MASS * output->total)
@@ -68,7 +68,7 @@ void dg_fast_condition_peaked(const struct dg_fast *fast, struct dg_output *outp
         mass += terms[token];
     }
     output->flat = false;
-    float *state = memset(dg_slot_row(&fast->engine, output->token), 0, model->hidden * sizeof *state);
+    float *state = memset(dg_slot_row(&fast->cpu, output->token), 0, model->hidden * sizeof *state);
     for (uint32_t token = 0; (token = next_kept(terms, totals, bound, token, size)) < size; token++) {
         dg_dequantize(row, dg_matrix_row(&model->embedding, 0, token), model->embedding.type, model->hidden);
         fast->kernels->mix(state, 1, row, terms[token] / mass, model->hidden);
@@ -91,7 +91,7 @@ static float *sums_of(const struct pass *pass, size_t part, size_t slice)
 static void fill_strips(const struct dg_fast *fast, struct sheet *sheet, size_t slice, uint32_t first,
                         uint32_t depth)
 {
-    const struct dg_matrix *embedding = &fast->engine.model->embedding;
+    const struct dg_matrix *embedding = &fast->cpu.model->embedding;
     size_t bytes = dg_type_bytes(embedding->type, SLICE), stride = bytes * (embedding->columns / SLICE);
     const uint8_t *blocks = dg_matrix_row(embedding, 0, first) + slice * bytes;
     for (uint32_t i = 0; i < depth; i++, blocks += stride) {
@@ -107,7 +107,7 @@ static void sum_slice(void *user, uint32_t task, uint32_t member)
 {
     const struct pass *pass = user;
     const struct dg_fast *fast = pass->fast;
-    uint32_t size = fast->engine.model->vocabulary, slices = fast->engine.model->hidden / SLICE;
+    uint32_t size = fast->cpu.model->vocabulary, slices = fast->cpu.model->hidden / SLICE;
     uint32_t part = task / slices, slice = task % slices, length = roundup(howmany(size, PARTS), DEPTH);
     struct sheet *sheet = dg_fast_scratch(fast, member);
     float *sums = memset(sums_of(pass, part, slice), 0, pass->count * SLICE * sizeof *sums);
@@ -130,8 +130,8 @@ static void add_parts(void *user, uint32_t index, uint32_t member)
     const struct pass *pass = user;
     const struct dg_fast *fast = pass->fast;
     const struct dg_output *output = &fast->outputs[pass->outputs[index]];
-    size_t hidden = fast->engine.model->hidden;
-    float *state = memset(dg_slot_row(&fast->engine, output->token), 0, hidden * sizeof *state);
+    size_t hidden = fast->cpu.model->hidden;
+    float *state = memset(dg_slot_row(&fast->cpu, output->token), 0, hidden * sizeof *state);
     for (size_t slice = 0; slice < hidden / SLICE; slice++)
         for (size_t part = 0; part < PARTS; part++)
             fast->kernels->mix(state + slice * SLICE, 1, sums_of(pass, part, slice) + index * SLICE,
@@ -146,7 +146,7 @@ void dg_fast_condition_flat(struct dg_fast *fast)
             pass.outputs[pass.count++] = i;
     if (!pass.count)
         return;
-    dg_team_run(fast->team, PARTS * (fast->engine.model->hidden / SLICE), sum_slice, &pass);
+    dg_team_run(fast->team, PARTS * (fast->cpu.model->hidden / SLICE), sum_slice, &pass);
     dg_team_run(fast->team, pass.count, add_parts, &pass);
-    dg_cpu_book(&fast->engine, "conditioning");
+    dg_cpu_book(&fast->cpu, "conditioning");
 }

@@ -25,7 +25,7 @@ struct distribution {
 
 static struct distribution carve_distribution(const struct dg_fast *fast, struct dg_carving *carving)
 {
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     struct distribution p = {
         .fast = fast, .size = model->vocabulary, .blocks = howmany(model->vocabulary, DG_BLOCK_TOKENS)};
     p.tops = dg_carve(carving, p.blocks, sizeof *p.tops);
@@ -40,8 +40,8 @@ static struct distribution carve_distribution(const struct dg_fast *fast, struct
 void dg_fast_lay_out_head(struct dg_fast *fast, struct dg_carving *carving)
 {
     /* An odd number of cache lines, so that the rows fall in different sets. */
-    fast->logit_stride = roundup(fast->engine.model->vocabulary, DG_BLOCK_TOKENS) + 5 * 16;
-    fast->logits = dg_carve(carving, MIN(fast->engine.capacity.output_rows, DG_LOGIT_ROWS),
+    fast->logit_stride = roundup(fast->cpu.model->vocabulary, DG_BLOCK_TOKENS) + 5 * 16;
+    fast->logits = dg_carve(carving, MIN(fast->cpu.capacity.output_rows, DG_LOGIT_ROWS),
                             fast->logit_stride * sizeof *fast->logits);
     struct dg_carving scratch = {0};
     carve_distribution(fast, &scratch);
@@ -55,7 +55,7 @@ static void describe(struct distribution *p, float *logits, float temperature)
     uint32_t best_block = 0;
     for (uint32_t block = 0; block < p->blocks; block++) {
         size_t first = block * DG_BLOCK_TOKENS;
-        kernels->cap(logits + first, p->fast->engine.model->logit_cap, DG_BLOCK_TOKENS);
+        kernels->cap(logits + first, p->fast->cpu.model->logit_cap, DG_BLOCK_TOKENS);
         for (size_t token = p->size; token < first + DG_BLOCK_TOKENS; token++)
             logits[token] = -INFINITY;
         p->tops[block] = kernels->largest(logits + first, DG_BLOCK_TOKENS);
@@ -176,7 +176,7 @@ static void norm_output(void *user, uint32_t index, uint32_t member)
 {
     (void)member;
     const struct dg_fast *fast = user;
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     dg_fast_norm_into(fast, fast->normed, index,
                       fast->residual + (size_t)fast->outputs[index].row * model->hidden, model->output_norm);
 }
@@ -184,27 +184,27 @@ static void norm_output(void *user, uint32_t index, uint32_t member)
 static void run_outputs(struct dg_fast *fast)
 {
     dg_team_run(fast->team, fast->output_count, norm_output, fast);
-    dg_fast_queue(fast, (struct dg_simd_product){.matrix = &fast->engine.model->head,
+    dg_fast_queue(fast, (struct dg_simd_product){.matrix = &fast->cpu.model->head,
                                                  .count = fast->output_count,
                                                  .in = fast->normed,
                                                  .out = fast->logits,
                                                  .stride = fast->logit_stride});
     dg_fast_multiply(fast);
-    dg_cpu_book(&fast->engine, "head");
+    dg_cpu_book(&fast->cpu, "head");
     dg_team_run(fast->team, fast->output_count, report, fast);
-    dg_cpu_book(&fast->engine, "sampling");
+    dg_cpu_book(&fast->cpu, "sampling");
     dg_fast_condition_flat(fast);
     fast->output_count = 0;
 }
 
 void dg_fast_head(struct dg_fast *fast)
 {
-    for (uint32_t row = 0; row < fast->engine.rows; row++) {
-        struct dg_token token = fast->engine.tokens[row];
+    for (uint32_t row = 0; row < fast->cpu.rows; row++) {
+        struct dg_token token = fast->cpu.tokens[row];
         if (token.index < token.segment->count - token.segment->outputs)
             continue;
         if (dg_keeps_state(token.segment))
-            fast->engine.slot_widths[token.segment->slot] = token.segment->count;
+            fast->cpu.slot_widths[token.segment->slot] = token.segment->count;
         fast->outputs[fast->output_count++] = (struct dg_output){.token = token, .row = row};
         if (fast->output_count == DG_LOGIT_ROWS)
             run_outputs(fast);

@@ -63,7 +63,7 @@ static void route_row(void *user, uint32_t row, uint32_t member)
 {
     (void)member;
     const struct dg_fast *fast = user;
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     dg_choose_experts(fast->choices + row * model->experts_used,
                       fast->router_scores + row * model->expert_count, model->expert_count,
                       model->experts_used);
@@ -72,8 +72,8 @@ static void route_row(void *user, uint32_t row, uint32_t member)
 /* Fills `places` and `members`. Expert e gets the rows from firsts[e] to before firsts[e + 1]. */
 static void sort_choices(const struct dg_fast *fast, uint32_t firsts[DG_MAX_EXPERTS + 1])
 {
-    const struct dg_model *model = fast->engine.model;
-    uint32_t count = fast->engine.rows * model->experts_used;
+    const struct dg_model *model = fast->cpu.model;
+    uint32_t count = fast->cpu.rows * model->experts_used;
     for (uint32_t i = 0; i < count; i++)
         fast->places[i] = firsts[fast->choices[i].expert + 1]++;
     for (uint32_t expert = 0; expert < model->expert_count; expert++)
@@ -86,10 +86,10 @@ static void sort_choices(const struct dg_fast *fast, uint32_t firsts[DG_MAX_EXPE
 
 static uint32_t run_experts(struct dg_fast *fast)
 {
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     const struct dg_ffn *ffn = &fast->layer->experts;
     uint32_t firsts[DG_MAX_EXPERTS + 1] = {0}, touched = 0;
-    dg_team_run(fast->team, fast->engine.rows, route_row, fast);
+    dg_team_run(fast->team, fast->cpu.rows, route_row, fast);
     sort_choices(fast, firsts);
 
     for (uint32_t expert = 0; expert < model->expert_count; expert++) {
@@ -103,14 +103,14 @@ static uint32_t run_experts(struct dg_fast *fast)
     }
     dg_fast_multiply(fast);
     activate(fast, &fast->experts, firsts[model->expert_count], model->expert_width);
-    dg_cpu_book(&fast->engine, "experts up");
+    dg_cpu_book(&fast->cpu, "experts up");
 
     for (uint32_t expert = 0; expert < model->expert_count; expert++)
         if (firsts[expert + 1] > firsts[expert])
             queue_down(fast, ffn, expert, &fast->experts, firsts[expert],
                        firsts[expert + 1] - firsts[expert]);
     dg_fast_multiply(fast);
-    dg_cpu_book(&fast->engine, "experts down");
+    dg_cpu_book(&fast->cpu, "experts down");
     return touched;
 }
 
@@ -118,10 +118,10 @@ uint32_t dg_fast_run_networks(struct dg_fast *fast)
 {
     /* The router runs beside the dense network's gate and up. */
     dg_fast_queue(fast, (struct dg_simd_product){.matrix = &fast->layer->router,
-                                                 .count = fast->engine.rows,
+                                                 .count = fast->cpu.rows,
                                                  .in.values = fast->router_input,
                                                  .out = fast->router_scores});
-    dg_fast_feed_forward(fast, &fast->layer->dense, fast->engine.rows);
-    dg_cpu_book(&fast->engine, "dense");
+    dg_fast_feed_forward(fast, &fast->layer->dense, fast->cpu.rows);
+    dg_cpu_book(&fast->cpu, "dense");
     return run_experts(fast);
 }

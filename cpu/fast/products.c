@@ -8,8 +8,7 @@ void dg_fast_lay_out_products(struct dg_fast *fast, struct dg_carving *carving)
 {
     fast->products = dg_carve(carving, MOST_PRODUCTS, sizeof *fast->products);
     fast->slices = dg_carve(carving, dg_most_slices(MOST_PRODUCTS, fast->threads), sizeof *fast->slices);
-    fast->scratch_bytes =
-        MAX(fast->scratch_bytes, dg_product_scratch_bytes(dg_widest_row(fast->engine.model)));
+    fast->scratch_bytes = MAX(fast->scratch_bytes, dg_product_scratch_bytes(dg_widest_row(fast->cpu.model)));
 }
 
 void dg_fast_encode(const struct dg_fast *fast, struct dg_operand operand, size_t row, size_t columns)
@@ -22,7 +21,7 @@ void dg_fast_encode(const struct dg_fast *fast, struct dg_operand operand, size_
 void dg_fast_norm_into(const struct dg_fast *fast, struct dg_operand operand, size_t row, const float *in,
                        const float *gain)
 {
-    const struct dg_model *model = fast->engine.model;
+    const struct dg_model *model = fast->cpu.model;
     fast->kernels->norm(operand.values + row * model->hidden, in, gain, 1, model->epsilon, model->hidden);
     dg_fast_encode(fast, operand, row, model->hidden);
 }

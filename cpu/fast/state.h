@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "cpu/choice.h"
-#include "cpu/engine.h"
+#include "cpu/common.h"
 #include "cpu/isa.h"
 #include "cpu/team.h"
 
@@ -28,7 +28,7 @@ struct dg_output {
 };
 
 struct dg_fast {
-    struct dg_cpu engine;
+    struct dg_cpu cpu;
     const struct dg_isa *isa;
     const struct dg_row_kernels *kernels;
     uint32_t threads;

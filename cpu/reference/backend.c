@@ -2,11 +2,11 @@
 #include "cpu/reference.h"
 #include "cpu/reference/state.h"
 
-static void lay_out(struct dg_cpu *engine, struct dg_carving *carving)
+static void lay_out(struct dg_cpu *cpu, struct dg_carving *carving)
 {
-    struct dg_reference *state = (struct dg_reference *)engine;
-    const struct dg_model *model = engine->model;
-    const struct dg_capacity *capacity = &engine->capacity;
+    struct dg_reference *state = (struct dg_reference *)cpu;
+    const struct dg_model *model = cpu->model;
+    const struct dg_capacity *capacity = &cpu->capacity;
     uint64_t rows = capacity->batch_rows;
 
     state->pools = dg_carve(carving, model->layer_count, sizeof *state->pools);
@@ -38,7 +38,7 @@ static uint64_t footprint(const struct dg_backend *backend, const struct dg_mode
                           const struct dg_capacity *capacity)
 {
     struct dg_reference scrap = *(const struct dg_reference *)backend;
-    return dg_cpu_footprint(&scrap.engine, lay_out, model, capacity);
+    return dg_cpu_footprint(&scrap.cpu, lay_out, model, capacity);
 }
 
 static int load(struct dg_backend *backend, const struct dg_model *model, const struct dg_capacity *capacity,
@@ -52,7 +52,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
 static int run(struct dg_backend *backend, const struct dg_batch *batch, struct dg_error *error)
 {
     struct dg_reference *state = (struct dg_reference *)backend;
-    if (dg_cpu_begin(&state->engine, batch, error))
+    if (dg_cpu_begin(&state->cpu, batch, error))
         return -1;
     dg_reference_forward(state);
     dg_reference_head(state);

@@ -20,14 +20,13 @@ void dg_reference_norm(float *out, const float *in, const float *gain, float eps
 /* For all R rows of D values. */
 static void norm(const struct dg_reference *state, float *out, const float *in, const float *gain)
 {
-    dg_reference_norm(out, in, gain, state->engine.model->epsilon, state->engine.model->hidden,
-                      state->engine.rows);
+    dg_reference_norm(out, in, gain, state->cpu.model->epsilon, state->cpu.model->hidden, state->cpu.rows);
 }
 
 static void project(const struct dg_reference *state, float *out, const float *in,
                     const struct dg_matrix *matrix)
 {
-    dg_reference_multiply(out, in, matrix, 0, state->engine.rows, state->scratch);
+    dg_reference_multiply(out, in, matrix, 0, state->cpu.rows, state->scratch);
 }
 
 static void add(float *sum, const float *values, float weight, size_t count)
@@ -62,7 +61,7 @@ static void feed_forward(const struct dg_reference *state, float *rows, const st
 /* `rows` are the segment's, [count][D]. */
 static void embed(const struct dg_reference *state, float *rows, const struct dg_segment *segment)
 {
-    const struct dg_model *model = state->engine.model;
+    const struct dg_model *model = state->cpu.model;
     size_t hidden = model->hidden, count = segment->count;
     for (size_t i = 0; i < count; i++)
         dg_dequantize(rows + i * hidden, dg_matrix_row(&model->embedding, 0, segment->tokens[i]),
@@ -73,7 +72,7 @@ static void embed(const struct dg_reference *state, float *rows, const struct dg
 
     if (segment->conditioned) {
         float *signal = state->branch;
-        memcpy(signal, dg_slot_row(&state->engine, (struct dg_token){segment, 0}),
+        memcpy(signal, dg_slot_row(&state->cpu, (struct dg_token){segment, 0}),
                count * hidden * sizeof *signal);
         scale(signal, sqrtf((float)hidden), count * hidden);
         dg_reference_norm(signal, signal, model->conditioning_norm, model->epsilon, hidden, count);
@@ -102,9 +101,9 @@ static void rotate(float *heads, uint32_t count, const struct dg_layer *layer, u
 static void make_heads(const struct dg_reference *state, const struct dg_layer *layer,
                        const struct dg_pool *pool)
 {
-    size_t rows = state->engine.rows, size = layer->head_size, kv_width = layer->kv_heads * size;
-    uint32_t heads = state->engine.model->heads;
-    float epsilon = state->engine.model->epsilon;
+    size_t rows = state->cpu.rows, size = layer->head_size, kv_width = layer->kv_heads * size;
+    uint32_t heads = state->cpu.model->heads;
+    float epsilon = state->cpu.model->epsilon;
     norm(state, state->normed, state->residual, layer->attention_norm);
     project(state, state->queries, state->normed, &layer->query);
     project(state, state->keys, state->normed, &layer->key);
@@ -117,8 +116,8 @@ static void make_heads(const struct dg_reference *state, const struct dg_layer *
     dg_reference_norm(state->values, state->values, NULL, epsilon, size, rows * layer->kv_heads);
 
     for (size_t row = 0; row < rows; row++) {
-        const struct dg_segment *segment = state->engine.tokens[row].segment;
-        uint32_t position = segment->start + state->engine.tokens[row].index;
+        const struct dg_segment *segment = state->cpu.tokens[row].segment;
+        uint32_t position = segment->start + state->cpu.tokens[row].index;
         rotate(state->queries + row * heads * size, heads, layer, position);
         rotate(state->keys + row * kv_width, layer->kv_heads, layer, position);
         if (segment->mode == DG_ENCODE) {
@@ -132,13 +131,13 @@ static void make_heads(const struct dg_reference *state, const struct dg_layer *
 static void add_attention(const struct dg_reference *state, const struct dg_layer *layer,
                           const struct dg_pool *pool)
 {
-    size_t width = (size_t)state->engine.model->heads * layer->head_size;
+    size_t width = (size_t)state->cpu.model->heads * layer->head_size;
     size_t kv_width = (size_t)layer->kv_heads * layer->head_size;
-    for (size_t row = 0; row < state->engine.rows; row += state->engine.tokens[row].segment->count) {
+    for (size_t row = 0; row < state->cpu.rows; row += state->cpu.tokens[row].segment->count) {
         struct dg_attention attention = {
-            .model = state->engine.model,
+            .model = state->cpu.model,
             .layer = layer,
-            .segment = state->engine.tokens[row].segment,
+            .segment = state->cpu.tokens[row].segment,
             .queries = state->queries + row * width,
             .own_keys = state->keys + row * kv_width,
             .own_values = state->values + row * kv_width,
@@ -149,17 +148,17 @@ static void add_attention(const struct dg_reference *state, const struct dg_laye
     }
     project(state, state->branch, state->attended, &layer->output);
     norm(state, state->branch, state->branch, layer->post_attention_norm);
-    add(state->residual, state->branch, 1, (size_t)state->engine.rows * state->engine.model->hidden);
+    add(state->residual, state->branch, 1, (size_t)state->cpu.rows * state->cpu.model->hidden);
 }
 
 static void route(const struct dg_reference *state, const struct dg_layer *layer)
 {
-    const struct dg_model *model = state->engine.model;
+    const struct dg_model *model = state->cpu.model;
     float *scores = state->gates;
     norm(state, state->normed, state->residual, layer->router_norm);
-    scale(state->normed, 1 / sqrtf((float)model->hidden), (size_t)state->engine.rows * model->hidden);
+    scale(state->normed, 1 / sqrtf((float)model->hidden), (size_t)state->cpu.rows * model->hidden);
     project(state, scores, state->normed, &layer->router);
-    for (size_t row = 0; row < state->engine.rows; row++)
+    for (size_t row = 0; row < state->cpu.rows; row++)
         dg_choose_experts(state->choices + row * model->experts_used, scores + row * model->expert_count,
                           model->expert_count, model->experts_used);
 }
@@ -167,8 +166,8 @@ static void route(const struct dg_reference *state, const struct dg_layer *layer
 /* Adds to `mixture` one expert's output for the rows of `normed` that chose it. Returns whether any did. */
 static bool add_expert(const struct dg_reference *state, const struct dg_layer *layer, uint32_t expert)
 {
-    size_t hidden = state->engine.model->hidden, used = state->engine.model->experts_used, count = 0;
-    for (size_t i = 0; i < state->engine.rows * used; i++) {
+    size_t hidden = state->cpu.model->hidden, used = state->cpu.model->experts_used, count = 0;
+    for (size_t i = 0; i < state->cpu.rows * used; i++) {
         if (state->choices[i].expert != expert)
             continue;
         memcpy(state->branch + count * hidden, state->normed + i / used * hidden, hidden * sizeof(float));
@@ -188,9 +187,9 @@ static uint32_t mix_experts(const struct dg_reference *state, const struct dg_la
 {
     route(state, layer);
     norm(state, state->normed, state->residual, layer->expert_norm);
-    memset(state->mixture, 0, (size_t)state->engine.rows * state->engine.model->hidden * sizeof(float));
+    memset(state->mixture, 0, (size_t)state->cpu.rows * state->cpu.model->hidden * sizeof(float));
     uint32_t touched = 0;
-    for (uint32_t expert = 0; expert < state->engine.model->expert_count; expert++)
+    for (uint32_t expert = 0; expert < state->cpu.model->expert_count; expert++)
         touched += add_expert(state, layer, expert);
     norm(state, state->mixture, state->mixture, layer->post_expert_norm);
     return touched;
@@ -199,43 +198,43 @@ static uint32_t mix_experts(const struct dg_reference *state, const struct dg_la
 /* Adds the dense network to `mixture` and the two to the residual, which the layer's scalar then scales. */
 static void finish_layer(const struct dg_reference *state, const struct dg_layer *layer)
 {
-    size_t hidden = state->engine.model->hidden;
+    size_t hidden = state->cpu.model->hidden;
     norm(state, state->branch, state->residual, layer->dense_norm);
-    feed_forward(state, state->branch, &layer->dense, 0, state->engine.rows);
+    feed_forward(state, state->branch, &layer->dense, 0, state->cpu.rows);
     norm(state, state->branch, state->branch, layer->post_dense_norm);
-    add(state->branch, state->mixture, 1, state->engine.rows * hidden);
+    add(state->branch, state->mixture, 1, state->cpu.rows * hidden);
     norm(state, state->branch, state->branch, layer->post_ffn_norm);
-    add(state->residual, state->branch, 1, state->engine.rows * hidden);
-    for (size_t row = 0; row < state->engine.rows; row++) {
-        bool encoded = state->engine.tokens[row].segment->mode == DG_ENCODE;
+    add(state->residual, state->branch, 1, state->cpu.rows * hidden);
+    for (size_t row = 0; row < state->cpu.rows; row++) {
+        bool encoded = state->cpu.tokens[row].segment->mode == DG_ENCODE;
         scale(state->residual + row * hidden, encoded ? layer->encoder_scale : layer->decoder_scale, hidden);
     }
 }
 
 void dg_reference_forward(struct dg_reference *state)
 {
-    const struct dg_model *model = state->engine.model;
+    const struct dg_model *model = state->cpu.model;
     bool has_outputs = false;
-    for (size_t row = 0; row < state->engine.rows; row += state->engine.tokens[row].segment->count) {
-        embed(state, state->residual + row * model->hidden, state->engine.tokens[row].segment);
-        has_outputs |= state->engine.tokens[row].segment->outputs > 0;
+    for (size_t row = 0; row < state->cpu.rows; row += state->cpu.tokens[row].segment->count) {
+        embed(state, state->residual + row * model->hidden, state->cpu.tokens[row].segment);
+        has_outputs |= state->cpu.tokens[row].segment->outputs > 0;
     }
-    dg_cpu_book(&state->engine, "embedding");
+    dg_cpu_book(&state->cpu, "embedding");
 
     uint32_t touched = 0, done = 0;
     for (; done < model->layer_count; done++) {
         const struct dg_layer *layer = &model->layers[done];
         make_heads(state, layer, &state->pools[done]);
-        dg_cpu_book(&state->engine, "qkv");
+        dg_cpu_book(&state->cpu, "qkv");
         if (!has_outputs && done + 1 == model->layer_count)
             break;
         add_attention(state, layer, &state->pools[done]);
-        dg_cpu_book(&state->engine, "attention");
+        dg_cpu_book(&state->cpu, "attention");
         touched += mix_experts(state, layer);
-        dg_cpu_book(&state->engine, "experts");
+        dg_cpu_book(&state->cpu, "experts");
         finish_layer(state, layer);
-        dg_cpu_book(&state->engine, "dense");
+        dg_cpu_book(&state->cpu, "dense");
     }
-    if (state->engine.batch->profile && done)
-        state->engine.batch->profile->experts_touched = (double)touched / done;
+    if (state->cpu.batch->profile && done)
+        state->cpu.batch->profile->experts_touched = (double)touched / done;
 }

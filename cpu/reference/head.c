@@ -100,9 +100,9 @@ static void report(const struct dg_segment *segment, size_t output, float *logit
 /* Runs the head on `count` rows of `normed`, which belong to `tokens`. */
 static void run_tile(struct dg_reference *state, const struct dg_token *tokens, uint32_t count)
 {
-    const struct dg_model *model = state->engine.model;
+    const struct dg_model *model = state->cpu.model;
     dg_reference_multiply(state->logits, state->normed, &model->head, 0, count, state->scratch);
-    dg_cpu_book(&state->engine, "head");
+    dg_cpu_book(&state->cpu, "head");
 
     for (size_t first = 0, end = 0; first < count; first = end) {
         const struct dg_segment *segment = tokens[first].segment;
@@ -110,25 +110,24 @@ static void run_tile(struct dg_reference *state, const struct dg_token *tokens, 
         for (; end < count && tokens[end].segment == segment; end++)
             report(segment, tokens[end].index - (segment->count - segment->outputs),
                    state->logits + end * model->vocabulary, model, keeps_state);
-        dg_cpu_book(&state->engine, "sampling");
+        dg_cpu_book(&state->cpu, "sampling");
         if (!keeps_state)
             continue;
-        dg_reference_blend(dg_slot_row(&state->engine, tokens[first]),
-                           state->logits + first * model->vocabulary, &model->embedding, end - first,
-                           state->scratch);
-        state->engine.slot_widths[segment->slot] = segment->count;
-        dg_cpu_book(&state->engine, "conditioning");
+        dg_reference_blend(dg_slot_row(&state->cpu, tokens[first]), state->logits + first * model->vocabulary,
+                           &model->embedding, end - first, state->scratch);
+        state->cpu.slot_widths[segment->slot] = segment->count;
+        dg_cpu_book(&state->cpu, "conditioning");
     }
 }
 
 void dg_reference_head(struct dg_reference *state)
 {
-    const struct dg_model *model = state->engine.model;
+    const struct dg_model *model = state->cpu.model;
     size_t hidden = model->hidden;
     struct dg_token tile[DG_LOGIT_ROWS];
     uint32_t count = 0;
-    for (size_t row = 0; row < state->engine.rows; row++) {
-        struct dg_token token = state->engine.tokens[row];
+    for (size_t row = 0; row < state->cpu.rows; row++) {
+        struct dg_token token = state->cpu.tokens[row];
         if (token.index < token.segment->count - token.segment->outputs)
             continue;
         dg_reference_norm(state->normed + count * hidden, state->residual + row * hidden, model->output_norm,

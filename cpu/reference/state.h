@@ -3,7 +3,7 @@
 #define DG_CPU_REFERENCE_STATE_H
 
 #include "cpu/choice.h"
-#include "cpu/engine.h"
+#include "cpu/common.h"
 
 /* A row that chose the expert being run. */
 struct dg_expert_row {
@@ -16,7 +16,7 @@ struct dg_pool {
 };
 
 struct dg_reference {
-    struct dg_cpu engine;
+    struct dg_cpu cpu;
     struct dg_pool *pools;                     /* [L] */
     struct dg_choice *choices;                 /* [R][k] */
     struct dg_expert_row *members;             /* [R] */

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "cpu/engine.h"
+#include "cpu/common.h"
 #include "cpu/simd/vector.h"
 
 #define AT(array, i) (*(floats *)((array) + (i)))

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cpu/engine.h"
+#include "cpu/common.h"
 #include "gpu/state.h"
 #include "tests/support/random_model.h"
 

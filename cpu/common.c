@@ -1,4 +1,4 @@
-#include "cpu/engine.h"
+#include "cpu/common.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -28,15 +28,15 @@ size_t dg_widest_row(const struct dg_model *model)
 }
 
 /* Points all arrays into `memory`, which may be NULL, and returns how many bytes they take. */
-static uint64_t point_arrays(struct dg_cpu *engine, dg_layout_fn *lay_out, void *memory)
+static uint64_t point_arrays(struct dg_cpu *cpu, dg_layout_fn *lay_out, void *memory)
 {
-    const struct dg_capacity *capacity = &engine->capacity;
+    const struct dg_capacity *capacity = &cpu->capacity;
     struct dg_carving carving = {memory, 0};
-    engine->slots = dg_carve(&carving, (uint64_t)capacity->slots * engine->model->canvas,
-                             engine->model->hidden * sizeof(float));
-    engine->slot_widths = dg_carve(&carving, capacity->slots, sizeof *engine->slot_widths);
-    engine->tokens = dg_carve(&carving, capacity->batch_rows, sizeof *engine->tokens);
-    lay_out(engine, &carving);
+    cpu->slots = dg_carve(&carving, (uint64_t)capacity->slots * cpu->model->canvas,
+                          cpu->model->hidden * sizeof(float));
+    cpu->slot_widths = dg_carve(&carving, capacity->slots, sizeof *cpu->slot_widths);
+    cpu->tokens = dg_carve(&carving, capacity->batch_rows, sizeof *cpu->tokens);
+    lay_out(cpu, &carving);
     return carving.used;
 }
 
@@ -48,10 +48,10 @@ uint64_t dg_cpu_footprint(struct dg_cpu *scrap, dg_layout_fn *lay_out, const str
     return point_arrays(scrap, lay_out, NULL) + model->weight_bytes;
 }
 
-int dg_cpu_reserve(struct dg_cpu *engine, dg_layout_fn *lay_out, const struct dg_model *model,
+int dg_cpu_reserve(struct dg_cpu *cpu, dg_layout_fn *lay_out, const struct dg_model *model,
                    const struct dg_capacity *capacity, struct dg_error *error)
 {
-    uint64_t bytes = dg_cpu_footprint(engine, lay_out, model, capacity) - model->weight_bytes;
+    uint64_t bytes = dg_cpu_footprint(cpu, lay_out, model, capacity) - model->weight_bytes;
 
     /* A fresh mapping is all zeros, and a page of it costs nothing until it is written. */
     void *memory = bytes > SIZE_MAX / 2
@@ -60,8 +60,8 @@ int dg_cpu_reserve(struct dg_cpu *engine, dg_layout_fn *lay_out, const struct dg
     if (memory == MAP_FAILED)
         return dg_fail(error, DG_NO_MEMORY, "cannot reserve %" PRIu64 " MiB for the cache and activations",
                        bytes >> 20);
-    engine->memory = memory;
-    engine->backend.host_bytes = point_arrays(engine, lay_out, memory);
+    cpu->memory = memory;
+    cpu->backend.host_bytes = point_arrays(cpu, lay_out, memory);
     return 0;
 }
 
@@ -72,9 +72,9 @@ static double now_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-void dg_cpu_book(struct dg_cpu *engine, const char *stage)
+void dg_cpu_book(struct dg_cpu *cpu, const char *stage)
 {
-    struct dg_profile *profile = engine->batch->profile;
+    struct dg_profile *profile = cpu->batch->profile;
     if (!profile)
         return;
     uint32_t i = 0;
@@ -84,28 +84,28 @@ void dg_cpu_book(struct dg_cpu *engine, const char *stage)
         profile->kernels[profile->kernel_count++].name = stage;
     double now = now_ms();
     profile->kernels[i].calls++;
-    profile->kernels[i].ms += now - engine->clock_ms;
-    engine->clock_ms = now;
+    profile->kernels[i].ms += now - cpu->clock_ms;
+    cpu->clock_ms = now;
 }
 
-int dg_cpu_begin(struct dg_cpu *engine, const struct dg_batch *batch, struct dg_error *error)
+int dg_cpu_begin(struct dg_cpu *cpu, const struct dg_batch *batch, struct dg_error *error)
 {
-    if (dg_batch_check(batch, engine->model, &engine->capacity, error))
+    if (dg_batch_check(batch, cpu->model, &cpu->capacity, error))
         return -1;
-    engine->batch = batch;
-    engine->rows = 0;
+    cpu->batch = batch;
+    cpu->rows = 0;
     for (uint32_t i = 0; i < batch->segment_count; i++) {
         const struct dg_segment *segment = &batch->segments[i];
         if (segment->mode == DG_DENOISE && segment->conditioned &&
-            engine->slot_widths[segment->slot] != segment->count)
+            cpu->slot_widths[segment->slot] != segment->count)
             return dg_fail(error, DG_INVALID, "segment %u: slot %u holds no step of width %u", i,
                            segment->slot, segment->count);
         for (uint32_t index = 0; index < segment->count; index++)
-            engine->tokens[engine->rows++] = (struct dg_token){segment, index};
+            cpu->tokens[cpu->rows++] = (struct dg_token){segment, index};
     }
     if (batch->profile) {
         *batch->profile = (struct dg_profile){0};
-        engine->clock_ms = now_ms();
+        cpu->clock_ms = now_ms();
     }
     return 0;
 }
@@ -113,21 +113,21 @@ int dg_cpu_begin(struct dg_cpu *engine, const struct dg_batch *batch, struct dg_
 struct dg_cpu *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, const char *tier,
                              struct dg_error *error)
 {
-    struct dg_cpu *engine = calloc(1, size);
-    if (!engine) {
+    struct dg_cpu *cpu = calloc(1, size);
+    if (!cpu) {
         dg_error_set(error, DG_NO_MEMORY, "out of memory");
         return NULL;
     }
-    engine->backend.ops = ops;
-    engine->backend.tier = tier;
-    dg_host_describe(&engine->backend, "");
-    return engine;
+    cpu->backend.ops = ops;
+    cpu->backend.tier = tier;
+    dg_host_describe(&cpu->backend, "");
+    return cpu;
 }
 
 void dg_cpu_destroy(struct dg_backend *backend)
 {
-    struct dg_cpu *engine = (struct dg_cpu *)backend;
-    if (engine->memory)
-        munmap(engine->memory, backend->host_bytes);
-    free(engine);
+    struct dg_cpu *cpu = (struct dg_cpu *)backend;
+    if (cpu->memory)
+        munmap(cpu->memory, backend->host_bytes);
+    free(cpu);
 }

@@ -1,7 +1,7 @@
 /* What the reference and the fast back end share: one mapping of memory, the rows of a batch, and its
  * profile. R is the number of tokens in a batch. */
-#ifndef DG_CPU_ENGINE_H
-#define DG_CPU_ENGINE_H
+#ifndef DG_CPU_COMMON_H
+#define DG_CPU_COMMON_H
 
 #include "model/backend.h"
 
@@ -40,35 +40,35 @@ struct dg_carving {
 
 void *dg_carve(struct dg_carving *carving, uint64_t count, uint64_t bytes_each);
 
-/* Carves a back end's own arrays, for the engine's model and capacity. */
-typedef void dg_layout_fn(struct dg_cpu *engine, struct dg_carving *carving);
+/* Carves a back end's own arrays, for the model and capacity in `cpu`. */
+typedef void dg_layout_fn(struct dg_cpu *cpu, struct dg_carving *carving);
 
-/* Allocates `size` bytes of zeros that begin with an engine. Returns NULL on failure. */
+/* Allocates `size` bytes of zeros that begin with a struct dg_cpu. Returns NULL on failure. */
 struct dg_cpu *dg_cpu_create(size_t size, const struct dg_backend_ops *ops, const char *tier,
                              struct dg_error *error);
 void dg_cpu_destroy(struct dg_backend *backend);
 
-/* These two set the engine's model and capacity, and point its arrays. The first counts the weights too: they
+/* These two set the model and capacity, and point the arrays. The first counts the weights too: they
  * stay in the file, but every batch reads them, so they need room to stay cached. */
 uint64_t dg_cpu_footprint(struct dg_cpu *scrap, dg_layout_fn *lay_out, const struct dg_model *model,
                           const struct dg_capacity *capacity);
-int dg_cpu_reserve(struct dg_cpu *engine, dg_layout_fn *lay_out, const struct dg_model *model,
+int dg_cpu_reserve(struct dg_cpu *cpu, dg_layout_fn *lay_out, const struct dg_model *model,
                    const struct dg_capacity *capacity, struct dg_error *error);
 
 /* Checks a batch, lists its rows and starts its profile. */
-int dg_cpu_begin(struct dg_cpu *engine, const struct dg_batch *batch, struct dg_error *error);
+int dg_cpu_begin(struct dg_cpu *cpu, const struct dg_batch *batch, struct dg_error *error);
 
 /* Books the time since the last call under `stage`, if the batch is profiled. */
-void dg_cpu_book(struct dg_cpu *engine, const char *stage);
+void dg_cpu_book(struct dg_cpu *cpu, const char *stage);
 
 /* The most values that a token has at any point before the head: the largest of D, H d, F, X and N. */
 size_t dg_widest_row(const struct dg_model *model);
 
 /* A canvas row's self-conditioning state, [D]. */
-static inline float *dg_slot_row(const struct dg_cpu *engine, struct dg_token token)
+static inline float *dg_slot_row(const struct dg_cpu *cpu, struct dg_token token)
 {
-    const struct dg_model *model = engine->model;
-    return engine->slots + ((size_t)token.segment->slot * model->canvas + token.index) * model->hidden;
+    const struct dg_model *model = cpu->model;
+    return cpu->slots + ((size_t)token.segment->slot * model->canvas + token.index) * model->hidden;
 }
 
 static inline bool dg_keeps_state(const struct dg_segment *segment)
