@@ -96,10 +96,9 @@ static struct test_recipe smooth_recipe(enum dg_type type)
     return recipe;
 }
 
-/* Common and rare ones alternate, so that the matrix tier's turns fall on the common ones. */
-static const enum dg_type types[] = {DG_F16,  DG_F32,    DG_BF16, DG_Q4_0, DG_Q8_0, DG_Q4_1,
-                                     DG_Q6_K, DG_Q2_K,   DG_Q5_K, DG_Q3_K, DG_Q5_1, DG_IQ4_NL,
-                                     DG_Q5_0, DG_IQ4_XS, DG_Q4_K, DG_MXFP4};
+static const enum dg_type types[] = {DG_F32,  DG_F16,    DG_BF16,   DG_Q4_0, DG_Q4_1, DG_Q5_0,
+                                     DG_Q5_1, DG_Q8_0,   DG_Q2_K,   DG_Q3_K, DG_Q4_K, DG_Q5_K,
+                                     DG_Q6_K, DG_IQ4_NL, DG_IQ4_XS, DG_MXFP4};
 
 START_TEST(every_type)
 {
@@ -247,7 +246,7 @@ END_TEST
 TEST_SUITE(shapes)
 {
     tcase_add_loop_test(tests, random_weights_are_centred_and_scaled, 0, sizeof types / sizeof *types);
-    add_with_tiers_in_turn(tests, every_type, sizeof types / sizeof *types);
-    add_with_tiers_in_turn(tests, odd_sizes, sizeof odd_models / sizeof *odd_models);
+    add_for_subjects(tests, every_type, REFERENCE + 1, sizeof types / sizeof *types);
+    add_for_subjects(tests, odd_sizes, REFERENCE + 1, sizeof odd_models / sizeof *odd_models);
     add_for_subjects(tests, activations_past_f16, REFERENCE + 1, 2);
 }

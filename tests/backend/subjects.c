@@ -12,8 +12,8 @@ enum { MAX_VARIANTS = 100 };
 const struct subject subjects[] = {
     [REFERENCE] = {.name = "reference", .exact = true},
     [FAST] = {.name = "cpu"},
-    [MATRIX] = {.name = "matrix", .open_gpu = dg_gpu_open, .tier = DG_TIER_MATRIX},
-    [PORTABLE] = {.name = "portable", .open_gpu = dg_gpu_open, .tier = DG_TIER_PORTABLE},
+    {.name = "matrix", .open_gpu = dg_gpu_open, .tier = DG_TIER_MATRIX},
+    {.name = "portable", .open_gpu = dg_gpu_open, .tier = DG_TIER_PORTABLE},
 };
 
 static bool is_selected(const struct subject *subject)
@@ -57,19 +57,6 @@ void add_for_gpus(TCase *tests, const TTest *test, int variants)
     for (int i = 0; i < (int)(sizeof subjects / sizeof *subjects); i++)
         if (subjects[i].open_gpu && is_selected(&subjects[i]))
             tcase_add_loop_test(tests, test, i * MAX_VARIANTS, i * MAX_VARIANTS + variants);
-}
-
-void add_with_tiers_in_turn(TCase *tests, const TTest *test, int variants)
-{
-    if (getenv("DG_BACKEND")) {
-        add_for_subjects(tests, test, FAST, variants);
-        return;
-    }
-    tcase_add_loop_test(tests, test, FAST * MAX_VARIANTS, FAST * MAX_VARIANTS + variants);
-    for (int variant = 0; variant < variants; variant++) {
-        int index = (variant % 2 ? PORTABLE : MATRIX) * MAX_VARIANTS + variant;
-        tcase_add_loop_test(tests, test, index, index + 1);
-    }
 }
 
 const struct subject *subject_of(int index)

@@ -13,7 +13,7 @@ struct subject {
     const char *isa; /* of the fast CPU back end; NULL for the best */
 };
 
-enum { REFERENCE, FAST, MATRIX, PORTABLE };
+enum { REFERENCE, FAST };
 
 extern const struct subject subjects[];
 
@@ -24,11 +24,6 @@ struct dg_backend *subject_open(const struct subject *subject);
  * It learns which from subject_of(_i) and variant_of(_i). */
 void add_for_subjects(TCase *tests, const TTest *test, int first, int variants);
 void add_for_gpus(TCase *tests, const TTest *test, int variants);
-
-/* For every back end but the reference, where each variant costs lavapipe seconds of compiling. Unless
- * DG_BACKEND is set, the matrix tier takes only the even variants, and the portable tier the odd ones. */
-void add_with_tiers_in_turn(TCase *tests, const TTest *test, int variants);
-
 const struct subject *subject_of(int index);
 int variant_of(int index);
 
