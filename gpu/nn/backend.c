@@ -6,8 +6,6 @@
 #include "gpu/matmul/tile.h"
 #include "gpu/nn/state.h"
 
-enum { CLEAR_THREADS = 128, CLEAR_WORKGROUPS = 1024 };
-
 static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum dg_variant variant)
 {
     struct dg_tile tile = dg_general_tile(features, variant, 0);
@@ -21,6 +19,7 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
                                   .row_threads = features->max_threads < 256 ? 128 : 256,
                                   .attention_threads = dg_min(features->max_threads, 512),
                                   .lstm_threads = features->max_threads,
+                                  .lstm_patience = 4096,
                                   .piece_work =
                                       features->compute_units * (dg_is_portable(variant) ? 5e8 : 2e9)};
     if (variant == DG_DIRECT) {
@@ -33,6 +32,7 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
         tuning.few_depth = 1;
         tuning.few_rows = tuning.row_quads = 2;
         tuning.row_threads = 128;
+        tuning.lstm_patience = 4;
         tuning.piece_work = 4e6;
     }
     return tuning;
@@ -56,10 +56,7 @@ static int create_state(struct dg_nn *nn, struct dg_nn_storage *state, struct dg
         dg_gpu_buffer_create(buffer, gpu->vulkan, state->values * sizeof(float), DG_ON_DEVICE, error);
     if (!status) {
         struct dg_commands commands = {0};
-        struct dg_nn_clear_args args = {buffer->address, state->values};
-        struct dg_grid grid = {dg_min(dg_ceil_div(state->values, CLEAR_THREADS), CLEAR_WORKGROUPS), 1, 1};
-        dg_commands_dispatch(&commands, &(struct dg_kernel){&dg_nn_clear_shader, {.threads = CLEAR_THREADS}},
-                             grid, &args, sizeof args);
+        dg_gpu_nn_dispatch_clear(&commands, buffer->address, state->values, 0);
         status = dg_commands_run(&commands, gpu->pipelines, error);
         dg_commands_destroy(&commands, gpu->vulkan);
     }

@@ -2,6 +2,7 @@
 #include "gpu/nn/lowering.h"
 
 enum { MOMENT_THREADS = 128, MIN_PART_ROWS = 64, MAX_PARTS = 512 };
+enum { CLEAR_THREADS = 128, CLEAR_WORKGROUPS = 1024 };
 
 /* Moments. `span` is the rows of a part, and the second kernel has the parts as `picks`. */
 
@@ -38,22 +39,47 @@ static void dispatch_moments(struct dg_commands *commands, const struct dg_nn_op
     dg_commands_dispatch(commands, &kernel, grid, &args, sizeof args);
 }
 
+void dg_gpu_nn_dispatch_clear(struct dg_commands *commands, uint64_t address, uint32_t count, uint32_t word)
+{
+    struct dg_nn_clear_args args = {address, count, word};
+    struct dg_grid grid = {dg_min(dg_ceil_div(count, CLEAR_THREADS), CLEAR_WORKGROUPS), 1, 1};
+    dg_commands_dispatch(commands, &(struct dg_kernel){&dg_nn_clear_shader, {.threads = CLEAR_THREADS}}, grid,
+                         &args, sizeof args);
+}
+
+/* An LSTM reads its own result, as `plus`, which is first marked as unwritten. */
+
+static void lower_lstm(struct dg_nn_list *list, struct dg_nn_op *op)
+{
+    dg_nn_append(list, &(struct dg_nn_op){.kind = CLEAR, .name = "clearing", .out = op->out});
+    op->plus = op->out;
+    dg_nn_append(list, op);
+}
+
 static void dispatch_lstm(struct dg_commands *commands, const struct dg_gpu_nn *gpu,
                           const struct dg_nn_op *op)
 {
     struct dg_packed matrix = dg_gpu_nn_packed(op->layer);
-    struct dg_nn_lstm_args args = {
-        matrix.address, dg_nn_address(op->x), dg_nn_address(op->out), op->x.stride, op->rows, op->width};
+    struct dg_nn_lstm_args args = {.weights = matrix.address,
+                                   .gates = dg_nn_address(op->x),
+                                   .outputs = dg_nn_address(op->out),
+                                   .gate_stride = op->x.stride,
+                                   .rows = op->rows,
+                                   .cells = op->width,
+                                   .patience = gpu->tuning.lstm_patience};
     struct dg_kernel kernel = {&dg_nn_lstm_shader,
-                               {.threads = gpu->tuning.lstm_threads,
+                               {.threads = dg_min(gpu->tuning.lstm_threads, 4 * matrix.steps * 32),
                                 .type = matrix.type,
                                 .depth = 1,
                                 .width = matrix.steps * DG_STEP_VALUES}};
-    dg_commands_dispatch(commands, &kernel, (struct dg_grid){2, 1, 1}, &args, sizeof args);
+    dg_commands_dispatch(commands, &kernel, (struct dg_grid){op->width / DG_STRIP_ROWS, 2, 1}, &args,
+                         sizeof args);
 }
 
 void dg_gpu_nn_lower(struct dg_nn_list *list, struct dg_nn_op *op)
 {
+    if (op->kind == DG_NN_MAP && dg_gpu_nn_fold_into_few_rows(list, op))
+        return;
     if (op->kind == DG_NN_MAP)
         dg_gpu_nn_lower_map(list, op);
     else if (op->kind == DG_NN_PRODUCT)
@@ -62,6 +88,8 @@ void dg_gpu_nn_lower(struct dg_nn_list *list, struct dg_nn_op *op)
         lower_moments(list, op);
     else if (op->kind == DG_NN_ATTENTION)
         dg_gpu_nn_lower_attention(list, op);
+    else if (op->kind == DG_NN_LSTM)
+        lower_lstm(list, op);
     else
         dg_nn_append(list, op);
 }
@@ -80,6 +108,8 @@ int dg_gpu_nn_dispatch(struct dg_commands *commands, struct dg_gpu_nn_list *list
         dg_gpu_nn_dispatch_heads(commands, op);
     else if (op->kind == DG_NN_ATTENTION)
         dg_gpu_nn_dispatch_attention(commands, gpu, op);
+    else if (op->kind == CLEAR)
+        dg_gpu_nn_dispatch_clear(commands, dg_nn_address(op->out), op->out.storage->values, DG_NN_UNWRITTEN);
     else
         dispatch_lstm(commands, gpu, op);
     return 0;

@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "gpu/nn/state.h"
 
-enum { PART_MOMENTS = DG_NN_OWN_KINDS, HEADS, TRANSPOSED_HEADS };
+enum { CLEAR = DG_NN_OWN_KINDS, PART_MOMENTS, HEADS, TRANSPOSED_HEADS };
 
 enum {
     MAX_GRID = 65535,
@@ -18,6 +18,13 @@ enum {
 void dg_gpu_nn_lower_map(struct dg_nn_list *list, const struct dg_nn_op *op);
 void dg_gpu_nn_dispatch_map(struct dg_commands *commands, struct dg_gpu_nn_list *list,
                             const struct dg_nn_op *op);
+
+/* few_rows.c. The first two return false, having done nothing, for an operation that does not suit. */
+bool dg_gpu_nn_lower_few_rows(struct dg_nn_list *list, struct dg_nn_op *op);
+bool dg_gpu_nn_fold_into_few_rows(struct dg_nn_list *list, const struct dg_nn_op *map);
+int dg_gpu_nn_want_few_rows(struct dg_gpu_nn *gpu, const struct dg_nn_op *op, struct dg_error *error);
+void dg_gpu_nn_dispatch_few_rows(struct dg_commands *commands, const struct dg_gpu_nn *gpu,
+                                 const struct dg_nn_op *op);
 
 /* products.c */
 void dg_gpu_nn_lower_product(struct dg_nn_list *list, struct dg_nn_op *op);
@@ -33,6 +40,12 @@ void dg_gpu_nn_dispatch_attention(struct dg_commands *commands, const struct dg_
 static inline struct dg_gpu_nn *gpu_of(const struct dg_nn_list *list)
 {
     return (struct dg_gpu_nn *)list->nn;
+}
+
+/* Of a lowered operation. Other products have their x rounded. */
+static inline bool takes_few_rows(const struct dg_nn_op *op)
+{
+    return op->kind == DG_NN_PRODUCT && op->x.storage;
 }
 
 static inline bool is_aligned(struct dg_nn_tensor x)

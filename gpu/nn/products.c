@@ -1,8 +1,7 @@
-/* Products: in tiles of rows that were rounded to f16, or for few rows straight from f32. */
+/* Products: in tiles of rows that were rounded to f16. */
 #include "gpu/nn/lowering.h"
 
 enum {
-    FEW_ROWS = 8,
     WIDEST_LINEAR_TILE = 96, /* on an H200 a wider one is slower */
     TILE_OVERHEAD = 48,      /* what a step of a product costs apart from its columns, as a number of them */
 };
@@ -53,18 +52,13 @@ static struct dg_nn_tensor rounded(struct dg_nn_list *list, struct dg_nn_tensor 
     return op.extra;
 }
 
-static bool could_take_few_rows(const struct dg_nn_op *op)
-{
-    return !dg_nn_has_window(op) && op->layer->shape.inputs % DG_STEP_VALUES == 0;
-}
-
 /* A tiled product has its rounded rows in place of `x`, as `picks`. */
 void dg_gpu_nn_lower_product(struct dg_nn_list *list, struct dg_nn_op *op)
 {
-    if (op->rows > FEW_ROWS || !could_take_few_rows(op) || !is_aligned(op->x)) {
-        op->picks = rounded(list, op->x);
-        op->x.storage = NULL;
-    }
+    if (dg_gpu_nn_lower_few_rows(list, op))
+        return;
+    op->picks = rounded(list, op->x);
+    op->x.storage = NULL;
     dg_nn_append(list, op);
 }
 
@@ -86,32 +80,27 @@ static uint32_t quickest_tile(const struct dg_gpu_nn *gpu, const struct dg_nn_op
 }
 
 static struct dg_kernel product_kernel(const struct dg_nn_tuning *tuning, const struct dg_nn_op *op,
-                                       enum dg_type type, bool tiled, uint32_t columns)
+                                       enum dg_type type, uint32_t columns)
 {
     struct dg_constants constants = {
         .type = type,
         .columns = columns,
         .epilogue = ragged_unless(!tuning->software && is_aligned(op->out) && is_aligned(op->plus))};
-    constants.threads = tiled ? tuning->teams * 32 : tuning->few_threads;
-    constants.depth = tiled || DG_BITS(type) > 16 ? 1 : tuning->few_depth;
-    constants.gathered = tiled && dg_nn_has_window(op);
-    return (struct dg_kernel){tiled ? &dg_nn_product_shader : &dg_nn_few_rows_shader, constants};
+    constants.threads = tuning->teams * 32;
+    constants.depth = 1;
+    constants.gathered = dg_nn_has_window(op);
+    return (struct dg_kernel){&dg_nn_product_shader, constants};
 }
 
 static int want_other_sizes(struct dg_gpu_nn *gpu, const struct dg_nn_op *op, enum dg_type type,
                             struct dg_error *error)
 {
     for (uint32_t i = 0; i < DG_NN_MAX_TILES && gpu->tuning.tiles[i]; i++) {
-        struct dg_kernel kernel = product_kernel(&gpu->tuning, op, type, true, gpu->tuning.tiles[i]);
+        struct dg_kernel kernel = product_kernel(&gpu->tuning, op, type, gpu->tuning.tiles[i]);
         if (dg_pipelines_want(gpu->pipelines, &kernel, error))
             return -1;
     }
-    for (uint32_t rows = 2; could_take_few_rows(op) && rows <= gpu->tuning.few_rows; rows *= 2) {
-        struct dg_kernel kernel = product_kernel(&gpu->tuning, op, type, false, rows);
-        if (dg_pipelines_want(gpu->pipelines, &kernel, error))
-            return -1;
-    }
-    return 0;
+    return dg_gpu_nn_want_few_rows(gpu, op, error);
 }
 
 int dg_gpu_nn_dispatch_product(struct dg_commands *commands, struct dg_gpu_nn *gpu, const struct dg_nn_op *op,
@@ -119,9 +108,12 @@ int dg_gpu_nn_dispatch_product(struct dg_commands *commands, struct dg_gpu_nn *g
 {
     struct dg_packed matrix = dg_gpu_nn_packed(op->layer);
     const struct dg_nn_window *window = &op->window;
-    bool tiled = op->picks.storage;
-    uint32_t input_stride = tiled ? dg_round_up(op->x.channels, DG_STEP_VALUES) : op->x.stride;
-    uint64_t inputs = dg_nn_address(tiled ? op->picks : op->x);
+    if (takes_few_rows(op)) {
+        dg_gpu_nn_dispatch_few_rows(commands, gpu, op);
+        return gpu->tuning.software ? 0 : want_other_sizes(gpu, op, matrix.type, error);
+    }
+    uint32_t input_stride = dg_round_up(op->x.channels, DG_STEP_VALUES);
+    uint64_t inputs = dg_nn_address(op->picks);
     struct dg_nn_product_args args = {.weights = matrix.address,
                                       .inputs = inputs,
                                       .exponents =
@@ -147,13 +139,9 @@ int dg_gpu_nn_dispatch_product(struct dg_commands *commands, struct dg_gpu_nn *g
                                       .scale = op->scale,
                                       .shift = op->shift};
     uint32_t blocks = dg_ceil_div(matrix.strips, gpu->tuning.teams);
-    uint32_t columns = tiled
-                           ? quickest_tile(gpu, op, blocks)
-                           : dg_min(gpu->tuning.few_rows, op->rows > 4 ? FEW_ROWS : dg_round_up(op->rows, 2));
-    struct dg_kernel kernel = product_kernel(&gpu->tuning, op, matrix.type, tiled, columns);
-    struct dg_grid grid =
-        tiled ? grid_of(dg_ceil_div(op->rows, columns), blocks)
-              : grid_of(dg_ceil_div(op->channels, gpu->tuning.few_outputs), dg_ceil_div(op->rows, columns));
+    uint32_t columns = quickest_tile(gpu, op, blocks);
+    struct dg_kernel kernel = product_kernel(&gpu->tuning, op, matrix.type, columns);
+    struct dg_grid grid = grid_of(dg_ceil_div(op->rows, columns), blocks);
     dg_commands_dispatch(commands, &kernel, grid, &args, sizeof args);
     return gpu->tuning.software ? 0 : want_other_sizes(gpu, op, matrix.type, error);
 }

@@ -16,7 +16,8 @@ struct dg_nn_tuning {
     uint32_t few_threads, few_depth, few_rows, few_outputs; /* of a workgroup of nn_few_rows.comp */
     uint32_t row_quads; /* that a thread of a map keeps, unless a run is too wide for that */
     uint32_t row_threads, attention_threads, lstm_threads;
-    double piece_work; /* multiply-adds after which a run may rest */
+    uint32_t lstm_patience; /* how often a workgroup looks for another's result */
+    double piece_work;      /* multiply-adds after which a run may rest */
 };
 
 /* The weights that one call of dg_nn_load() brought. */
@@ -50,6 +51,7 @@ uint64_t dg_gpu_nn_layer_bytes(const struct dg_nn *nn, const struct dg_nn_layer 
 int dg_gpu_nn_load(struct dg_nn *nn, struct dg_error *error);
 
 /* kernels.c */
+void dg_gpu_nn_dispatch_clear(struct dg_commands *commands, uint64_t address, uint32_t count, uint32_t word);
 void dg_gpu_nn_lower(struct dg_nn_list *list, struct dg_nn_op *op);
 
 /* Adds a lowered operation that is no input or output. It also asks for the kernels that other numbers of

@@ -118,7 +118,7 @@ struct dg_nn_op {
     uint32_t width, span;    /* `width` is also that of a group or a head */
     enum dg_nn_activation activation;
     float epsilon, slope, scale, shift;
-    const struct dg_nn_layer *layer;
+    const struct dg_nn_layer *layer, *partner; /* the second is for a back end's use */
     struct dg_nn_window window;
     const float *from;
     float *to;
@@ -131,6 +131,9 @@ static inline bool dg_nn_has_window(const struct dg_nn_op *op)
     return op->layer->taps > 1 || op->window.stride > 1 || op->window.left ||
            op->rows != op->window.width * op->window.height;
 }
+
+/* If so, it must keep its place in the list. */
+bool dg_nn_reads_state(const struct dg_nn_op *op);
 
 /* About how many multiply-adds it takes. */
 double dg_nn_work(const struct dg_nn_op *op);
@@ -170,7 +173,7 @@ struct dg_nn_backend {
     void (*close)(struct dg_nn *nn);
 
     /* Appends `op` to the list, which is being written anew, with any operations and temporaries that it
-     * needs on this device. May be NULL. */
+     * needs on this device. It may take away an earlier one's targets, which drops it. May be NULL. */
     void (*lower)(struct dg_nn_list *list, struct dg_nn_op *op);
     /* Finds `bytes` of memory, calls dg_nn_settle(), and sets `pieces`. */
     int (*prepare)(struct dg_nn_list *list, struct dg_error *error);

@@ -14,6 +14,14 @@ static void count_readers(struct dg_nn_list *list)
                 op->sources[i].storage->readers++;
 }
 
+bool dg_nn_reads_state(const struct dg_nn_op *op)
+{
+    for (int i = 0; i < DG_NN_SOURCES; i++)
+        if (op->sources[i].storage && op->sources[i].storage->life == DG_NN_STATE)
+            return true;
+    return false;
+}
+
 /* The operation that makes `x` for `map` alone, if it can do the map's work too, at the map's place in the
  * list. */
 static struct dg_nn_op *maker_of(const struct dg_nn_list *list, const struct dg_nn_op *map,
@@ -24,11 +32,8 @@ static struct dg_nn_op *maker_of(const struct dg_nn_list *list, const struct dg_
     struct dg_nn_op *maker = &list->ops[x.storage->writer - 1];
     uint32_t first_part = map->parts & -map->parts;
     if (maker->channels != map->channels || (first_part && maker->parts >= first_part) ||
-        map->parts & DG_NN_GATHER)
+        map->parts & DG_NN_GATHER || dg_nn_reads_state(maker))
         return NULL;
-    for (int i = 0; i < DG_NN_SOURCES; i++)
-        if (maker->sources[i].storage && maker->sources[i].storage->life == DG_NN_STATE)
-            return NULL;
     if (maker->kind == DG_NN_PRODUCT)
         return map->parts & ~(DG_NN_PLUS | DG_NN_AFFINE) ? NULL : maker;
     bool both_have_widths = map->parts % DG_NN_ACTIVATE && maker->parts;
@@ -90,6 +95,15 @@ static void lower(struct dg_nn_list *list)
         else if (ops[i].kind != FOLDED)
             dg_nn_append(list, &ops[i]);
     free(ops);
+}
+
+static void drop_idle(struct dg_nn_list *list)
+{
+    uint32_t kept = 0;
+    for (const struct dg_nn_op *op = list->ops; op < list->ops + list->count; op++)
+        if (op->out.storage || op->extra.storage || op->kind == DG_NN_OUTPUT)
+            list->ops[kept++] = *op;
+    list->count = kept;
 }
 
 /* The first stage at which an operation's sources are ready and its targets free. The parts of a temporary
@@ -196,6 +210,7 @@ void dg_nn_plan(struct dg_nn_list *list)
     if (list->nn->backend->fuses)
         fuse(list);
     lower(list);
+    drop_idle(list);
     if (list->error.kind || !list->count)
         return;
     assign_stages(list);

@@ -132,6 +132,36 @@ static void linears(struct net *net)
                              net_input(net, 1, 48 + rows, 1e-12F)));
 }
 
+/* A GPU does each of these in one kernel, if the layers have no bias. */
+static void few_rows_of(struct net *net, uint32_t rows, bool bias)
+{
+    struct dg_nn_list *list = net->list;
+    struct dg_nn_tensor x = net_input(net, rows, 2240, 3), places, state = dg_nn_state(net->nn, 20, 72);
+    struct dg_nn_tensor normed = dg_nn_rms_norm(list, x, 2240, net_vector(net, 2240), 0.5F), y[7];
+    for (int i = 0; i < 7; i++)
+        y[i] = dg_nn_linear(list, net_layer(net, DG_F16, SHAPE(2240, i < 3 ? 72 : 37, bias)),
+                            i < 6 ? normed : x);
+    float *place = dg_nn_own_input(list, &places, rows, 1);
+    for (uint32_t row = 0; row < rows; row++)
+        place[row] = (float)(21 - 3 * row);
+    dg_nn_store(list, state, places, dg_nn_rope(list, y[0], turns(net, rows, 24, 24), 24));
+    net_result(net, "turned and stored", state);
+    net_result(net, "turned", dg_nn_rope(list, y[1], turns(net, rows, 8, 8), 8));
+    net_result(net, "activated", dg_nn_affine(list, dg_nn_activate(list, DG_NN_GELU_ERF, y[2]), 2, 1));
+    struct dg_nn_tensor gated = dg_nn_multiply(list, dg_nn_activate(list, DG_NN_SILU, y[3]), y[4]);
+    net_result(net, "gated", dg_nn_add(list, gated, net_input(net, rows, 37, 1)));
+    net_result(net, "gated by another input", dg_nn_multiply(list, y[5], y[6]));
+    if (bias)
+        net_result(net, "norm", normed);
+}
+
+static void few_rows(struct net *net)
+{
+    few_rows_of(net, 2, false);
+    few_rows_of(net, 7, false);
+    few_rows_of(net, 3, true);
+}
+
 static void types(struct net *net)
 {
     static const enum dg_type listed[] = {DG_F32, DG_BF16, DG_Q8_0};
@@ -246,7 +276,7 @@ static void caches(struct net *net)
 
 static void lstms(struct net *net)
 {
-    for (uint32_t cells = 32; cells <= 96; cells += 64)
+    for (uint32_t cells = 32; cells <= 288; cells *= 3)
         net_result(net, "LSTM",
                    dg_nn_lstm(net->list, net_layer(net, DG_F16, SHAPE(cells, 8 * cells)),
                               net_input(net, 23, 8 * cells, 2)));
@@ -265,6 +295,7 @@ static const struct sample {
     {"group norms", group_norms, EXACT},
     {"caches", caches, EXACT},
     {"LSTMs", lstms, EXACT},
+    {"few rows", few_rows, EXACT},
     {"odd maps", odd_maps, EXACT},
     {"types", types, ROUNDED},
     {"other heads", other_heads, ROUNDED},

@@ -15,6 +15,8 @@ extern const struct dg_shader dg_nn_attention_shader, dg_nn_clear_shader, dg_nn_
 #define DG_NN_HALVES (1u << 12) /* and as a product's input: see nn_map.comp */
 #define DG_NN_RAGGED (1u << 13) /* some quads of values are not whole, or not aligned */
 
+#define DG_NN_UNWRITTEN 0x40000000u /* the f32 2, which no LSTM gives */
+
 #define DG_NN_TAPS 16u
 #define DG_NN_BLOCK 32u           /* rows of a head that attention scales and loads together */
 #define DG_NN_MOMENT_CHANNELS 64u /* that a workgroup adds up */
@@ -37,6 +39,15 @@ struct dg_nn_product_args {
     uint32_t taps, width, height, out_width, kernel, stride, dilation, left,
         top; /* as in struct dg_nn_window */
     float scale, shift;
+};
+
+/* `partners` are the weights of a gate's second layer, or else `weights` again. */
+struct dg_nn_few_rows_args {
+    uint64_t weights, partners, inputs, gain, bias, turns, plus, places, outputs;
+    uint32_t rows, channels, steps;
+    uint32_t input_stride, plus_stride, output_stride, last_output;
+    uint32_t parts, span, activation;
+    float epsilon, scale, shift;
 };
 
 /* A part's moments are [2][channels]: means, and sums of squared distances from them. */
@@ -62,12 +73,12 @@ struct dg_nn_attention_args {
 
 struct dg_nn_lstm_args {
     uint64_t weights, gates, outputs;
-    uint32_t gate_stride, rows, cells;
+    uint32_t gate_stride, rows, cells, patience;
 };
 
 struct dg_nn_clear_args {
     uint64_t values;
-    uint32_t count;
+    uint32_t count, word;
 };
 
 #endif

@@ -2,6 +2,11 @@
 #include "common/common.glsl"
 #include "nn/interface.h"
 
+// As in enum dg_nn_part and enum dg_nn_activation.
+const uint GATHER = 1, CENTRE = 2, NORM = 4, GAIN = 8, ADD_BIAS = 16, ROPE = 32, ACTIVATE = 64, TIMES = 128, PLUS = 256;
+const uint AFFINE = 512, SCATTER = 1024;
+const uint GELU_TANH = 0, GELU_ERF = 1, SILU = 2, SIGMOID = 3, TANH = 4, LEAKY_RELU = 5;
+
 const bool RAGGED = (EPILOGUE & DG_NN_RAGGED) != 0;
 
 uint64_t row_at(uint64_t tensor, uint row, uint stride)
@@ -79,4 +84,25 @@ vec4 hyperbolic_tangent(vec4 x)
 {
     vec4 square = x * x;
     return mix(2 * sigmoid(2 * x) - 1, x * (1 + square * (square * (2.0 / 15) - 1.0 / 3)), lessThan(square, vec4(0.01)));
+}
+
+// With formula 7.1.26 of Abramowitz and Stegun for the tail of the normal distribution.
+vec4 gelu_erf(vec4 x)
+{
+    vec4 t = 1 / (1 + (0.3275911 * sqrt(0.5)) * abs(x));
+    vec4 tail = ((((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t + 0.254829592) * t *
+                exp2(x * x * (-0.5 * LOG2_E)) * 0.5;
+    return x * mix(1 - tail, tail, lessThan(x, vec4(0)));
+}
+
+// The activations that have no parameter.
+vec4 activated(vec4 x, uint activation)
+{
+    switch (activation) {
+    case GELU_TANH: return x * sigmoid(x * (x * x * 0.044715 + 1) * (2 * 0.7978845608));
+    case GELU_ERF: return gelu_erf(x);
+    case SILU: return x * sigmoid(x);
+    case SIGMOID: return sigmoid(x);
+    default: return hyperbolic_tangent(x);
+    }
 }

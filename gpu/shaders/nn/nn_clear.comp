@@ -1,5 +1,5 @@
 #version 460
-// Fills a new state with zeros.
+// Fills memory with one word.
 #include "nn/nn.glsl"
 
 ARGUMENTS(dg_nn_clear_args);
@@ -7,5 +7,5 @@ ARGUMENTS(dg_nn_clear_args);
 void main()
 {
     for (uint i = gl_GlobalInvocationID.x; i < args.count; i += gl_NumWorkGroups.x * THREADS)
-        OutFloats(args.values).v[i] = 0;
+        OutWords(args.values).v[i] = args.word;
 }

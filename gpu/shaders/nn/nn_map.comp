@@ -6,10 +6,6 @@
 // unit of its own, and then as [rows] exponents that name the units.
 #include "nn/nn.glsl"
 
-const uint GATHER = 1, CENTRE = 2, NORM = 4, GAIN = 8, BIAS = 16, ROPE = 32, ACTIVATE = 64, TIMES = 128, PLUS = 256;
-const uint AFFINE = 512, SCATTER = 1024;
-const uint GELU_TANH = 0, GELU_ERF = 1, SILU = 2, SIGMOID = 3, TANH = 4, LEAKY_RELU = 5;
-
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Map { dg_nn_map_args fields; };
 layout(push_constant) uniform Arguments { Map map; };
 #define args map.fields
@@ -119,15 +115,6 @@ void rope(uint thread)
             held[i] = turned(held[i], channel, run, turns);
 }
 
-// With formula 7.1.26 of Abramowitz and Stegun for the tail of the normal distribution.
-vec4 gelu_erf(vec4 x)
-{
-    vec4 t = 1 / (1 + (0.3275911 * sqrt(0.5)) * abs(x));
-    vec4 tail = ((((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t + 0.254829592) * t *
-                exp2(x * x * (-0.5 * LOG2_E)) * 0.5;
-    return x * mix(1 - tail, tail, lessThan(x, vec4(0)));
-}
-
 // A GPU's own sine has an absolute error, which a small α would magnify. This is a series after whole half turns
 // are taken off.
 vec4 snake(vec4 x, vec4 alpha)
@@ -145,11 +132,11 @@ vec4 snake(vec4 x, vec4 alpha)
 void activate()
 {
     switch (args.activation) {
-    case GELU_TANH: EACH(x * sigmoid(x * (x * x * 0.044715 + 1) * (2 * 0.7978845608)));
-    case GELU_ERF: EACH(gelu_erf(x));
-    case SILU: EACH(x * sigmoid(x));
-    case SIGMOID: EACH(sigmoid(x));
-    case TANH: EACH(hyperbolic_tangent(x));
+    case GELU_TANH: EACH(activated(x, GELU_TANH));
+    case GELU_ERF: EACH(activated(x, GELU_ERF));
+    case SILU: EACH(activated(x, SILU));
+    case SIGMOID: EACH(activated(x, SIGMOID));
+    case TANH: EACH(activated(x, TANH));
     case LEAKY_RELU: EACH(mix(x, x * args.slope, lessThan(x, vec4(0))));
     default: EACH(snake(x, load_quad(args.alpha + run_offset, channel, width)));
     }
@@ -189,7 +176,7 @@ void main()
     if (DOES(GAIN))
         FOR_MY_QUADS(i, channel)
             held[i] *= load_quad(args.gain, channel, width);
-    if (DOES(BIAS))
+    if (DOES(ADD_BIAS))
         FOR_MY_QUADS(i, channel)
             held[i] += load_quad(args.bias, channel, width);
     if (DOES(ROPE))
