@@ -97,6 +97,7 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
     gpu->model = model;
     gpu->capacity = *capacity;
     gpu->tuning.decodes = !model->canvas;
+    gpu->tuning.unquantised = DG_BITS(model->embedding.type) > 8;
     if (model->vocabulary > DG_MAX_VOCABULARY)
         return dg_fail(error, DG_UNSUPPORTED,
                        "the model has %u tokens, and the GPU back end takes at most %u", model->vocabulary,

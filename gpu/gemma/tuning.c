@@ -117,6 +117,9 @@ void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_features *featur
         variant == DG_DIRECT && (strstr(features->info.name, "H100") || strstr(features->info.name, "H200"));
     /* Mesa's drivers give each of 1,024 invocations too few registers for it. */
     tuning->sampler_threads = tuning->measured ? tuning->row_threads : dg_min(tuning->row_threads, 512);
+    tuning->unquantised_columns = variant == DG_DIRECT && !dg_is_nvk(features)             ? UINT32_MAX
+                                  : variant == DG_SCALAR && dg_has_few_registers(features) ? DG_MIN_COLUMNS
+                                                                                           : 64;
     if (variant != DG_DIRECT)
         dg_tuning_choose_general(tuning, features, variant);
 }
@@ -182,5 +185,7 @@ struct dg_tile dg_tile_for(const struct dg_tuning *tuning, enum dg_role role, ui
         tile.columns = tuning->tiles[size][DG_ROLE_EXPERT_UP].columns;
         tile.narrowest = tuning->tiles[size][DG_ROLE_EXPERT_UP].narrowest;
     }
+    if (tuning->unquantised && !attends(role))
+        tile.columns = dg_min(tile.columns, dg_max(tuning->unquantised_columns, tile.narrowest));
     return tile;
 }

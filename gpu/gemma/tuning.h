@@ -28,12 +28,13 @@ extern const uint32_t dg_size_limits[DG_SIZE_COUNT];
 
 struct dg_tuning {
     struct dg_tile tiles[DG_SIZE_COUNT][DG_ROLE_COUNT];
-    bool measured; /* these tiles were chosen on this very kind of device */
-    bool decodes;  /* left to right: batches of up to DG_VECTOR_ROWS get kernels of their own */
+    bool measured;    /* these tiles were chosen on this very kind of device */
+    bool decodes;     /* left to right: batches of up to DG_VECTOR_ROWS get kernels of their own */
+    bool unquantised; /* such weights take more registers, which leaves room for `unquantised_columns` */
     bool cuts; /* larger batches go in many submissions, since Linux resets a GPU whose job takes seconds */
     uint32_t compute_units;
     uint32_t row_threads; /* the most for a kernel that has a workgroup to a row */
-    uint32_t sampler_threads;
+    uint32_t sampler_threads, unquantised_columns;
 };
 
 void dg_tuning_choose(struct dg_tuning *tuning, const struct dg_features *features, enum dg_variant variant);

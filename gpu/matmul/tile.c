@@ -1,5 +1,7 @@
 #include "gpu/matmul/tile.h"
 
+#include <string.h>
+
 #include "base/sizes.h"
 
 /* Vulkan does not say how many registers an invocation has, but devices with narrow subgroups have about 128,
@@ -7,6 +9,11 @@
 bool dg_has_few_registers(const struct dg_features *features)
 {
     return features->subgroup < 32 && features->info.kind != DG_GPU_SOFTWARE;
+}
+
+bool dg_is_nvk(const struct dg_features *features)
+{
+    return !strncmp(features->info.driver, "NVK ", 4);
 }
 
 uint32_t dg_fewest_columns(const struct dg_features *features, enum dg_variant variant)

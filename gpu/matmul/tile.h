@@ -31,6 +31,9 @@ static inline bool dg_is_vector(struct dg_tile tile)
 
 bool dg_has_few_registers(const struct dg_features *features);
 
+/* Mesa's driver for NVIDIA, whose compiler needs a few more registers than NVIDIA's own. */
+bool dg_is_nvk(const struct dg_features *features);
+
 /* A tile's columns are a multiple of this. */
 uint32_t dg_fewest_columns(const struct dg_features *features, enum dg_variant variant);
 

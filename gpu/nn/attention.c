@@ -1,11 +1,24 @@
-/* Attention: tiled where every row sees every key, and otherwise a row at a time. */
+/* Attention. Where every row sees every key it is tiled, or on a lesser device plain. With ranges it goes a
+ * row at a time. */
+#include "config.h"
+#include "gpu/matmul/tile.h"
 #include "gpu/nn/lowering.h"
+
+/* Only the matrix tier has this shader, and a build without that tier never runs it. */
+#ifndef HAVE_MATRIX_SHADERS
+const struct dg_shader dg_nn_attention_shader = {.name = "nn_attention"};
+#endif
 
 enum {
     ATTENTION_THREADS = 128,
     SLOT_CHANNELS = 32,
     MAX_SLOTS = 3, /* of sums, beside the scores and the queries, in the direct variant's registers */
 };
+
+static bool is_tiled(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op)
+{
+    return !op->ranges.storage && !gpu->tuning.plain_keys;
+}
 
 struct chunking {
     uint32_t chunks, slots; /* in a head, and in a chunk */
@@ -14,7 +27,8 @@ struct chunking {
 static struct chunking chunking_of(const struct dg_gpu_nn *gpu, uint32_t head_size)
 {
     uint32_t slots = dg_ceil_div(head_size, SLOT_CHANNELS);
-    uint32_t chunks = dg_ceil_div(slots, gpu->pipelines->variant == DG_DIRECT ? MAX_SLOTS : 1);
+    uint32_t most = slots > MAX_SLOTS && dg_is_nvk(&gpu->vulkan->features) ? MAX_SLOTS - 1 : MAX_SLOTS;
+    uint32_t chunks = dg_ceil_div(slots, gpu->pipelines->variant == DG_DIRECT ? most : 1);
     return (struct chunking){chunks, dg_ceil_div(slots, chunks)};
 }
 
@@ -74,7 +88,7 @@ void dg_gpu_nn_lower_attention(struct dg_nn_list *list, struct dg_nn_op *op)
     refuse_above(list, op, op->channels, MAX_GRID);
     if (op->ranges.storage) {
         refuse_above(list, op, op->width, MAX_HEAD);
-    } else {
+    } else if (is_tiled(gpu_of(list), op)) {
         round_source(list, op, KEYS);
         round_source(list, op, VALUES);
     }
@@ -87,16 +101,31 @@ void dg_gpu_nn_lower_attention(struct dg_nn_list *list, struct dg_nn_op *op)
         slice.out = dg_nn_rows(list, op->out, first, slice.rows);
         if (op->ranges.storage)
             slice.ranges = dg_nn_rows(list, op->ranges, first, slice.rows);
-        else
+        else if (is_tiled(gpu_of(list), op))
             round_source(list, &slice, QUERIES);
         dg_nn_append(list, &slice);
     }
 }
 
+static void dispatch_plain(struct dg_commands *commands, const struct dg_nn_tuning *tuning,
+                           struct dg_nn_attention_args args, bool aligned)
+{
+    uint32_t quads = dg_ceil_div(args.head_size, 4);
+    args.chunks = dg_ceil_div(quads, tuning->plain_quads);
+    struct dg_kernel kernel = {
+        &dg_nn_plain_attention_shader,
+        {.threads = ATTENTION_THREADS,
+         .columns = tuning->plain_keys,
+         .depth = tuning->software ? tuning->plain_quads : dg_ceil_div(quads, args.chunks),
+         .epilogue = ragged_unless(aligned)}};
+    struct dg_grid grid = grid_of(dg_ceil_div(args.rows, ATTENTION_THREADS), args.heads * args.chunks);
+    dg_commands_dispatch(commands, &kernel, grid, &args, sizeof args);
+}
+
 void dg_gpu_nn_dispatch_attention(struct dg_commands *commands, const struct dg_gpu_nn *gpu,
                                   const struct dg_nn_op *op)
 {
-    bool tiled = !op->ranges.storage;
+    bool tiled = is_tiled(gpu, op);
     const struct dg_nn_tensor *sources = op->sources + (tiled ? ROUNDED_SOURCES : 0);
     struct dg_nn_attention_args args = {.queries = dg_nn_address(sources[QUERIES]),
                                         .keys = dg_nn_address(sources[KEYS]),
@@ -136,6 +165,10 @@ void dg_gpu_nn_dispatch_attention(struct dg_commands *commands, const struct dg_
     uint32_t lanes = dg_min(gpu->vulkan->features.subgroup, 8);
     bool aligned =
         op->width % 4 == 0 && is_aligned(op->queries) && is_aligned(op->keys) && is_aligned(op->values);
+    if (!op->ranges.storage) {
+        dispatch_plain(commands, &gpu->tuning, args, aligned);
+        return;
+    }
     struct dg_kernel kernel = {&dg_nn_row_attention_shader,
                                {.threads = gpu->tuning.attention_threads,
                                 .columns = lanes,

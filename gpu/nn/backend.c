@@ -22,12 +22,27 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
                                   .lstm_patience = 4096,
                                   .piece_work =
                                       features->compute_units * (dg_is_portable(variant) ? 5e8 : 2e9)};
+    bool few = dg_has_few_registers(features);
+    tuning.ahead_bits = few ? 0 : dg_is_portable(variant) ? 16 : 32;
+    tuning.few_bits = few ? 16 : 32;
+    if (few) {
+        tuning.few_depth = 1;
+        tuning.few_rows = 2;
+    }
+    if (few || dg_is_portable(variant)) {
+        tuning.plain_keys = features->info.kind == DG_GPU_SOFTWARE ? 2 : 8;
+        tuning.plain_quads = features->subgroup < 32 ? 9 : 18; /* the tower's heads have 18 */
+    }
     if (variant == DG_DIRECT) {
         memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){128, 96, 64, 32}, sizeof tuning.tiles);
         tuning.piece_work *= 4;
     }
+    if (variant == DG_DIRECT && dg_is_nvk(features)) {
+        memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){64, 32}, sizeof tuning.tiles);
+    }
     if (features->info.kind == DG_GPU_SOFTWARE) {
         tuning.software = true;
+        tuning.ahead_bits = dg_is_portable(variant) ? 0 : 32; /* so that tests cover both ways */
         tuning.few_threads = tuning.attention_threads = 64;
         tuning.few_depth = 1;
         tuning.few_rows = tuning.row_quads = 2;

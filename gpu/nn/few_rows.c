@@ -5,9 +5,10 @@
 
 enum { FEW_ROWS = 8, BEFORE = DG_NN_NORM | DG_NN_GAIN };
 
-static bool could_take_few_rows(const struct dg_nn_op *op)
+static bool could_take_few_rows(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op)
 {
-    return !dg_nn_has_window(op) && op->layer->shape.inputs % DG_STEP_VALUES == 0;
+    return !dg_nn_has_window(op) && op->layer->shape.inputs % DG_STEP_VALUES == 0 &&
+           DG_BITS(dg_gpu_nn_packed(op->layer).type) <= gpu->tuning.few_bits;
 }
 
 /* The operation that makes all of `x` in that shape, if it could as well run later. */
@@ -20,7 +21,7 @@ static struct dg_nn_op *maker_of(const struct dg_nn_list *list, struct dg_nn_ten
 
 bool dg_gpu_nn_lower_few_rows(struct dg_nn_list *list, struct dg_nn_op *op)
 {
-    if (op->rows > FEW_ROWS || !could_take_few_rows(op) || !is_aligned(op->x))
+    if (op->rows > FEW_ROWS || !could_take_few_rows(gpu_of(list), op) || !is_aligned(op->x))
         return false;
     struct dg_nn_op *norm = maker_of(list, op->x);
     if (norm && norm->kind == DG_NN_MAP && (norm->parts | DG_NN_GAIN) == BEFORE &&
@@ -106,7 +107,7 @@ static struct dg_kernel kernel_for(const struct dg_nn_tuning *tuning, const stru
 
 int dg_gpu_nn_want_few_rows(struct dg_gpu_nn *gpu, const struct dg_nn_op *op, struct dg_error *error)
 {
-    for (uint32_t rows = 2; could_take_few_rows(op) && rows <= gpu->tuning.few_rows; rows *= 2)
+    for (uint32_t rows = 2; could_take_few_rows(gpu, op) && rows <= gpu->tuning.few_rows; rows *= 2)
         for (int gain = 0; gain < 2; gain++) {
             struct dg_kernel kernel = kernel_for(&gpu->tuning, op, rows, gain);
             if (dg_pipelines_want(gpu->pipelines, &kernel, error))

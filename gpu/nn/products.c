@@ -65,7 +65,7 @@ void dg_gpu_nn_lower_product(struct dg_nn_list *list, struct dg_nn_op *op)
 /* The workgroups that a compute unit gets take their turns. */
 static uint32_t quickest_tile(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op, uint32_t blocks)
 {
-    uint32_t best = 0, least = UINT32_MAX;
+    uint32_t best = gpu->tuning.tiles[0], least = UINT32_MAX;
     for (const uint32_t *tile = gpu->tuning.tiles; tile < gpu->tuning.tiles + DG_NN_MAX_TILES && *tile;
          tile++) {
         uint32_t turns =
@@ -87,7 +87,7 @@ static struct dg_kernel product_kernel(const struct dg_nn_tuning *tuning, const 
         .columns = columns,
         .epilogue = ragged_unless(!tuning->software && is_aligned(op->out) && is_aligned(op->plus))};
     constants.threads = tuning->teams * 32;
-    constants.depth = 1;
+    constants.depth = DG_BITS(type) <= tuning->ahead_bits;
     constants.gathered = dg_nn_has_window(op);
     return (struct dg_kernel){&dg_nn_product_shader, constants};
 }

@@ -10,9 +10,12 @@ enum { DG_NN_MAX_TILES = 4 };
 
 /* The sizes of kernels that suit the device. */
 struct dg_nn_tuning {
-    bool software;                   /* compiling is slow, so one kernel should do for many cases */
-    uint32_t tiles[DG_NN_MAX_TILES]; /* the columns that a product's tile may have; unused ones are 0 */
-    uint32_t teams;                  /* of a product */
+    bool software;                    /* compiling is slow, so one kernel should do for many cases */
+    uint32_t tiles[DG_NN_MAX_TILES];  /* the columns that a product's tile may have; unused ones are 0 */
+    uint32_t teams;                   /* of a product */
+    uint32_t ahead_bits;              /* the widest weights that it has registers to load ahead */
+    uint32_t few_bits;                /* the widest weights that nn_few_rows.comp has registers for */
+    uint32_t plain_keys, plain_quads; /* of nn_plain_attention.comp; 0 where the tiled kernel runs instead */
     uint32_t few_threads, few_depth, few_rows, few_outputs; /* of a workgroup of nn_few_rows.comp */
     uint32_t row_quads; /* that a thread of a map keeps, unless a run is too wide for that */
     uint32_t row_threads, attention_threads, lstm_threads;

@@ -7,7 +7,7 @@
 #ifndef VULKAN
 extern const struct dg_shader dg_nn_attention_shader, dg_nn_clear_shader, dg_nn_few_rows_shader,
     dg_nn_heads_shader, dg_nn_lstm_shader, dg_nn_map_shader, dg_nn_moments_shader, dg_nn_part_moments_shader,
-    dg_nn_product_shader, dg_nn_row_attention_shader;
+    dg_nn_plain_attention_shader, dg_nn_product_shader, dg_nn_row_attention_shader;
 #endif
 
 /* Beside those of enum dg_nn_part, a kernel's `epilogue` may have these. */

@@ -13,7 +13,8 @@
 #include "matmul/interface.h"
 #include "matmul/weights.glsl"
 
-const uint SUM_STRIPS = 1 + DEPTH, TOGETHER = 1, COLUMN_STEPS = 2 * DEPTH; // keys and values, on two sides
+const uint SUM_STRIPS = 4; // as for `queries`: NVK crashes on a dead copy that is out of range
+const uint TOGETHER = 1, COLUMN_STEPS = 2 * DEPTH; // keys and values, on two sides
 #include "matmul/product.glsl"
 
 ARGUMENTS(dg_nn_attention_args);

@@ -54,15 +54,20 @@ uint fetched_entry(uint fetch)
     return taps[tap * COLUMNS + min(fetched_column(fetch), COLUMNS - 1)];
 }
 
-void fetch_step(uint step)
+void fetch_columns(uint step)
 {
-    hold_values(0, weights_at, strip_offset, step, team_lane);
-    held_wide[0] = load_wide(weights_at, strip_offset, step, args.steps, team_lane);
     uint64_t inputs = args.inputs + (GATHERED ? tap_step : step) * 128;
     [[unroll]] for (uint i = 0; i < FETCHES; i++) {
         uint row = GATHERED ? fetched_entry(i) & ROW_MASK : row_of(fetched_column(i));
         fetched[i] = Early4(inputs + (row * args.input_stride * 2 + thread % 8 * 16)).v[0];
     }
+}
+
+void fetch_step(uint step)
+{
+    hold_values(0, weights_at, strip_offset, step, team_lane);
+    held_wide[0] = load_wide(weights_at, strip_offset, step, args.steps, team_lane);
+    fetch_columns(step);
 }
 
 uint scaled(uint word, Pair ratio)
@@ -84,7 +89,8 @@ void take_step(uint side)
         }
         put_fetched(i, side, word);
     }
-    move_held(1, 0);
+    if (DEPTH == 1)
+        move_held(1, 0);
 }
 
 void multiply_half(uint side, uint half_step)
@@ -112,6 +118,28 @@ void accumulate()
         if (is_last)
             break;
         take_step(1 - step % 2);
+    }
+}
+
+// With a DEPTH of 0 nothing is held ahead, and a turn is only half a step, which takes the fewest registers.
+void accumulate_on_demand()
+{
+    tap = tap_step = 0;
+    [[dont_unroll]] for (uint turn = 0; turn < args.steps * 2; turn++) {
+        uint step = turn / 2, half_step = turn % 2;
+        forget_addresses(turn >> 31);
+        hold_half(weights_at, strip_offset, step, half_step, args.steps, team_lane);
+        if (half_step == 0) {
+            fetch_columns(step);
+            take_step(step % 2);
+            barrier();
+        } else if (GATHERED && ++tap_step * DG_STEP_VALUES == args.input_stride) {
+            tap_step = 0;
+            tap++;
+        }
+        [[unroll]] for (uint f = 0; f < 4; f++)
+            operands[f] = held_fragment(0, f);
+        multiply(0, 1, step % 2, half_step);
     }
 }
 
@@ -145,7 +173,11 @@ void main()
 
     hide_constants((args.steps + thread) >> 31);
     clear_sums(0, 1);
-    accumulate();
+    if (DEPTH == 0)
+        accumulate_on_demand();
+    else
+        accumulate();
+    forget_addresses(args.steps >> 30);
     settle(0);
     uint channel = strip * DG_STRIP_ROWS + lane_g * 4;
     vec4 bias = load_quad(args.bias, channel, args.bias != 0 ? args.channels : 0);

@@ -11,18 +11,18 @@ ARGUMENTS(dg_nn_attention_args);
 
 shared vec4 shares[THREADS];
 
-// Adds up the groups' sums of one quad, and stores it.
+// Adds up the groups' sums of one quad, and stores it. With gl_SubgroupSize, NVK would keep the sums in memory.
 void store_sum(vec4 sum, uint thread, uint64_t outputs, uint channel)
 {
-    for (uint span = COLUMNS; span < gl_SubgroupSize; span *= 2)
+    for (uint span = COLUMNS; span < SUBGROUP; span *= 2)
         sum += subgroupShuffleXor(sum, span);
     barrier();
     shares[thread] = sum;
     barrier();
     if (thread >= COLUMNS)
         return;
-    for (uint i = 1; i < gl_NumSubgroups; i++)
-        sum += shares[i * gl_SubgroupSize + thread];
+    for (uint i = 1; i < THREADS / SUBGROUP; i++)
+        sum += shares[i * SUBGROUP + thread];
     store_quad(outputs, channel, args.head_size, sum);
 }
 
