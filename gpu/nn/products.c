@@ -65,9 +65,9 @@ void dg_gpu_nn_lower_product(struct dg_nn_list *list, struct dg_nn_op *op)
 /* The workgroups that a compute unit gets take their turns. */
 static uint32_t quickest_tile(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op, uint32_t blocks)
 {
-    uint32_t best = gpu->tuning.tiles[0], least = UINT32_MAX;
-    for (const uint32_t *tile = gpu->tuning.tiles; tile < gpu->tuning.tiles + DG_NN_MAX_TILES && *tile;
-         tile++) {
+    const uint32_t *tile = gpu->tuning.tiles;
+    uint32_t best = *tile, least = UINT32_MAX;
+    do {
         uint32_t turns =
             dg_ceil_div(dg_ceil_div(op->rows, *tile) * blocks, gpu->vulkan->features.compute_units);
         if (turns * (*tile + TILE_OVERHEAD) < least &&
@@ -75,7 +75,7 @@ static uint32_t quickest_tile(const struct dg_gpu_nn *gpu, const struct dg_nn_op
             least = turns * (*tile + TILE_OVERHEAD);
             best = *tile;
         }
-    }
+    } while (++tile < gpu->tuning.tiles + DG_NN_MAX_TILES && *tile);
     return best;
 }
 
