@@ -27,7 +27,7 @@ typedef struct dgemma_message dgemma_message;
 typedef struct dgemma_options dgemma_options;
 typedef struct dgemma_value dgemma_value;
 
-/* The library's release, such as "0.1.0". */
+/* The library's release, such as "0.2.0". */
 const char *dgemma_version(void);
 
 /* ---- Errors ----

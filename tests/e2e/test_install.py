@@ -151,6 +151,13 @@ def test_quickstart_misses_a_header_that_is_packed_apart_but_takes_msgpack_3(tmp
     assert result.returncode == 1 and result.stderr.endswith(f"again: {advice}\n")
 
 
+def test_every_package_has_the_programs_version():
+    version = run(BUILD / "dgemmad", "--version").stdout.split()[1]
+    assert (SOURCE / "debian/changelog").read_text().startswith(f"dgemma ({version}) ")
+    assert json.loads((SOURCE / "client/vscode/package.json").read_text())["version"] == version
+    assert re.search(r"^## (\d.*)", (SOURCE / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
+
+
 @pytest.mark.slow
 def test_the_binary_tarball_runs_from_any_folder_on_its_own_libraries(tmp_path):
     if "define HAVE_MATRIX_SHADERS" not in (BUILD / "config.h").read_text():
