@@ -52,12 +52,7 @@ static bool is_generating(const struct dg_seat *seat)
 
 static bool is_ready(const struct dg_scheduler *scheduler, const struct dg_seat *seat)
 {
-    const struct dg_images *images = &seat->sequence.images;
-    for (uint32_t i = dg_images_from(images, seat->sequence.position);
-         i < images->count && images->placed[i].span.start < dg_seat_horizon(scheduler, seat); i++)
-        if (!images->placed[i].span.vectors)
-            return false;
-    return true;
+    return dg_has_vectors(scheduler, &seat->sequence.images, seat->sequence.position);
 }
 
 static struct dg_segment *add_segment(struct dg_scheduler *scheduler, struct dg_batch *batch,

@@ -169,6 +169,7 @@ static void take_turn(struct dg_engine *engine)
 {
     dg_networks_unload_idle(engine->networks, dg_now_ms());
     dg_soft_cache_tidy(engine->soft_cache);
+    dg_scheduler_hold_up_images(engine->scheduler, dg_networks_held_up(engine->networks, DG_VISION));
     enum dg_network_id id = dg_networks_next_turn(engine->networks, dg_scheduler_priority(engine->scheduler));
     if (id == DG_NETWORK_COUNT)
         run_batch(engine);

@@ -42,6 +42,22 @@ void dg_job_report(struct dg_job *job, enum dg_stage stage, uint64_t done, uint6
     dg_job_post(job, DG_NOTE_EVENT, &event);
 }
 
+void dg_job_end_turn(const struct dg_job *job, struct dg_link *queue)
+{
+    struct dg_link of_user, of_client;
+    dg_list_init(&of_user);
+    dg_list_init(&of_client);
+    DG_EACH (link, queue) {
+        const struct dg_job *other = dg_job_of(link);
+        if (other->user != job->user || other->priority != job->priority)
+            continue;
+        dg_list_remove(link);
+        dg_list_append(other->client == job->client ? &of_client : &of_user, link);
+    }
+    dg_list_move(queue, &of_user);
+    dg_list_move(queue, &of_client);
+}
+
 void dg_job_return(struct dg_job *job)
 {
     job->finished_ms = dg_now_ms();

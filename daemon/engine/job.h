@@ -75,6 +75,10 @@ void dg_job_post(struct dg_job *job, enum dg_note_kind kind, struct dg_buffer *e
 /* Records the stage and tells a streaming client. */
 void dg_job_report(struct dg_job *job, enum dg_stage stage, uint64_t done, uint64_t total);
 
+/* The job has had its turn. In a queue of jobs, those of its user and priority go to the back, and those of
+ * its client last. So users take turns, and so do each user's clients. */
+void dg_job_end_turn(const struct dg_job *job, struct dg_link *queue);
+
 /* Concludes the job and hands it back. */
 void dg_job_return(struct dg_job *job);
 

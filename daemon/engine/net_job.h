@@ -26,7 +26,6 @@ struct dg_net_job {
 
     /* The engine's own. */
     struct dg_link *finished; /* where it goes when it ends */
-    uint32_t passed_over;     /* how many of its network's jobs have begun while it waited */
 };
 
 static inline struct dg_net_job *dg_net_job_of(const struct dg_job *job)

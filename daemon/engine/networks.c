@@ -8,6 +8,7 @@
  * lends it its priority. */
 #include "daemon/engine/networks.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -27,10 +28,9 @@ struct network {
     double used_ms;
 
     struct dg_link waiting;
-    struct dg_net_job *running; /* or NULL */
-    bool stepped;               /* `running` has had a step of its own */
-    uint32_t last_user;         /* of the latest job to begin */
-    uint64_t last_client;
+    struct dg_net_job *running;              /* or NULL */
+    bool stepped;                            /* `running` has had a step of its own */
+    uint32_t passed_over[DG_PRIORITY_COUNT]; /* jobs that have begun while one of this priority waited */
 };
 
 struct dg_networks {
@@ -191,32 +191,17 @@ void dg_networks_add(struct dg_networks *networks, struct dg_net_job *job, struc
         dg_job_report(&job->base, DG_STAGE_QUEUED, 0, position);
 }
 
-static struct dg_net_job *stop_running(struct network *network)
+/* If it yields, the job waits again, ahead of its client's other jobs. */
+static void stop_running(struct network *network, bool yields)
 {
     struct dg_net_job *job = network->running;
     if (network->stepped)
         job->ops->release(job, network->nn, network->opened);
     network->running = NULL;
-    network->stepped = false;
-    return job;
-}
-
-static void end_running(struct network *network)
-{
-    struct dg_net_job *job = stop_running(network);
-    dg_list_append(job->finished, &job->base.note.link);
-}
-
-/* The job waits again, ahead of its client's other jobs. */
-static void requeue_running(struct network *network)
-{
-    struct dg_net_job *job = stop_running(network);
-    struct dg_link *next = network->waiting.next;
-    while (next != &network->waiting && dg_job_of(next)->client != job->base.client)
-        next = next->next;
-    job->yields = false;
-    job->passed_over = 0;
-    dg_list_append(next, &job->base.note.link); /* in a ring, that puts it before `next` */
+    network->stepped = job->yields = false;
+    /* In a ring, appending to the first link puts it before that one. */
+    dg_list_append(yields ? network->waiting.next : job->finished, &job->base.note.link);
+    dg_job_end_turn(&job->base, &network->waiting);
 }
 
 /* Ends all its jobs with the fault, or without one those that are cancelled. */
@@ -225,7 +210,7 @@ static void end_jobs(struct network *network, const struct dg_fault *fault)
     if (network->running && fault)
         network->running->base.fault = *fault;
     if (network->running && (fault || network->running->base.cancelled))
-        end_running(network);
+        stop_running(network, false);
     DG_EACH (link, &network->waiting) {
         struct dg_net_job *job = dg_net_job_of(dg_job_of(link));
         if (!fault && !job->base.cancelled)
@@ -266,36 +251,27 @@ bool dg_networks_busy(const struct dg_networks *networks)
     return false;
 }
 
-/* The lowest begins first: by priority, and then another user's or client's before the last one's. A job
- * that has been passed over too often counts as interactive. */
-static uint32_t rank_of(const struct network *network, const struct dg_net_job *job)
-{
-    uint32_t priority = job->passed_over >= dg_patience(job->base.priority) ? 0 : job->base.priority;
-    return priority << 2 | (job->base.user == network->last_user) << 1 |
-           (job->base.client == network->last_client);
-}
-
+/* Begins the first job of the highest priority, or of a lower one whose patience has run out. */
 static void begin_next(struct network *network)
 {
-    struct dg_net_job *next = dg_net_job_of(dg_job_of(network->waiting.next));
+    struct dg_job *first[DG_PRIORITY_COUNT] = {NULL}, *next = NULL;
     DG_EACH (link, &network->waiting) {
-        struct dg_net_job *job = dg_net_job_of(dg_job_of(link));
-        if (rank_of(network, job) < rank_of(network, next))
-            next = job;
+        if (!first[dg_job_of(link)->priority])
+            first[dg_job_of(link)->priority] = dg_job_of(link);
     }
-    dg_list_remove(&next->base.note.link);
-    /* Only the first of each priority loses patience, so that a long queue does not overtake as one. */
-    bool counted[DG_PRIORITY_COUNT] = {false};
-    DG_EACH (link, &network->waiting) {
-        struct dg_net_job *job = dg_net_job_of(dg_job_of(link));
-        job->passed_over += !counted[job->base.priority] && job->base.priority > next->base.priority;
-        counted[job->base.priority] = true;
+    for (enum dg_priority priority = 0; priority < DG_PRIORITY_COUNT; priority++) {
+        uint32_t *passed_over = &network->passed_over[priority];
+        if (!first[priority])
+            *passed_over = 0;
+        else if ((*passed_over)++ >= dg_patience(priority) || !next)
+            next = first[priority];
     }
-    network->running = next;
-    network->last_user = next->base.user;
-    network->last_client = next->base.client;
+    assert(next);
+    network->passed_over[next->priority] = 0;
+    dg_list_remove(&next->note.link);
+    network->running = dg_net_job_of(next);
     if (!network->status->loaded)
-        dg_job_report(&next->base, DG_STAGE_LOADING, 0, network->bytes);
+        dg_job_report(next, DG_STAGE_LOADING, 0, network->bytes);
 }
 
 /* Turns */
@@ -304,6 +280,11 @@ static void begin_next(struct network *network)
 static bool lacks_room(const struct dg_networks *networks, const struct network *network)
 {
     return !network->running && !fits(networks, network, false);
+}
+
+bool dg_networks_held_up(const struct dg_networks *networks, enum dg_network_id id)
+{
+    return lacks_room(networks, &networks->all[id]);
 }
 
 enum dg_network_id dg_networks_next_turn(struct dg_networks *networks, enum dg_priority batch)
@@ -382,9 +363,9 @@ static int step_job(struct network *network, struct dg_error *error)
         dg_fault_from_error(&job->base.fault, error);
     network->status->jobs += !more && !job->base.fault.code;
     if (more <= 0 || job->base.fault.code)
-        end_running(network);
+        stop_running(network, false);
     else if (job->yields)
-        requeue_running(network);
+        stop_running(network, true);
     return more < 0 ? -1 : 0;
 }
 

@@ -33,6 +33,9 @@ void dg_networks_drop_cancelled(struct dg_networks *networks);
 void dg_networks_fail_all(struct dg_networks *networks, const struct dg_fault *fault);
 bool dg_networks_busy(const struct dg_networks *networks);
 
+/* Whether the network cannot begin a job until another network's job has left it room. */
+bool dg_networks_held_up(const struct dg_networks *networks, enum dg_network_id id);
+
 /* `batch` is the priority that a batch would have, or DG_PRIORITY_COUNT if it would be empty. Returns the
  * network whose turn it is, or DG_NETWORK_COUNT if it is the batch's. */
 enum dg_network_id dg_networks_next_turn(struct dg_networks *networks, enum dg_priority batch);

@@ -1,13 +1,16 @@
 /* The scheduler decides which jobs run. A job needs a seat to run: one of the device's self-conditioning
  * slots, and cache pages for all of its tokens. Until then it waits in the queue of its priority. Higher
- * priorities are seated first, and within one the user and then the client that hold the fewest seats. A
- * job may take the seat of one with a lower priority, which goes back to its queue and later starts its
- * open block over from whatever the cache has kept.
+ * priorities are seated first, and within one the user and then the client that hold the fewest seats, equals
+ * in turn. A job may take the seat of one with a lower priority, which goes back to its queue and later
+ * starts its open block over from whatever the cache has kept.
  *
  * Nobody waits for ever. A queue that has stood still for long is starving, and goes first. Its job may
  * take the seat of any job that has had its time slice, and is then sheltered: others cannot take its seat
  * until it has finished a block. So is a job that keeps losing seats with nothing to show for them.
  * Waiting is counted in batches, so the rules hold on a device of any speed.
+ *
+ * The vision tower may be held up by another network's job, for as long as a drawing takes. A job that needs
+ * it then stands aside: it waits in its queue, and others pass it until its next images have been made.
  *
  * When a job ends, its seat may stay with a tail: the reply's last whole pages, which are encoded at the
  * lowest priority for the conversation's next turn. Any job may take a tail's seat.
@@ -86,6 +89,11 @@ void dg_scheduler_set_supplier(struct dg_scheduler *scheduler, dg_supply_fn *sup
     scheduler->supplier = user;
 }
 
+void dg_scheduler_hold_up_images(struct dg_scheduler *scheduler, bool held_up)
+{
+    scheduler->images_held_up = held_up;
+}
+
 struct dg_kv_cache_usage dg_scheduler_cache_usage(const struct dg_scheduler *scheduler)
 {
     return dg_kv_cache_usage(scheduler->cache);
@@ -116,17 +124,18 @@ void dg_scheduler_add(struct dg_scheduler *scheduler, struct dg_text_job *job)
 
 /* Leaving a seat */
 
-static void finish_job(struct dg_scheduler *scheduler, struct dg_text_job *job)
-{
-    scheduler->totals->output_tokens += job->base.output_tokens;
-    dg_list_append(scheduler->finished, &job->base.note.link);
-    scheduler->seating_due = true;
-}
-
 static void supply(const struct dg_scheduler *scheduler, struct dg_text_job *job, uint32_t from, uint32_t to)
 {
     if (job && job->images.count)
         scheduler->supply(scheduler->supplier, job, from, to);
+}
+
+static void finish_job(struct dg_scheduler *scheduler, struct dg_text_job *job)
+{
+    supply(scheduler, job, 0, 0);
+    scheduler->totals->output_tokens += job->base.output_tokens;
+    dg_list_append(scheduler->finished, &job->base.note.link);
+    scheduler->seating_due = true;
 }
 
 /* Returns the job, or NULL for a tail. */
@@ -257,7 +266,6 @@ static void leave_tail(struct dg_scheduler *scheduler, struct dg_seat *seat)
         dg_seat_finish(scheduler, seat);
         return;
     }
-    supply(scheduler, job, 0, 0);
     seat->sequence.images = (struct dg_images){0};
     seat->tail = (struct dg_text_job){.tokens = job->tokens, .base.priority = DG_BACKGROUND};
     seat->job = &seat->tail;
@@ -309,7 +317,7 @@ static struct dg_text_job *next_in_queue(const struct dg_scheduler *scheduler, e
     uint64_t fewest = UINT64_MAX;
     DG_EACH (link, &scheduler->waiting[priority]) {
         struct dg_text_job *job = dg_text_job_of(dg_job_of(link));
-        if (next && job->base.client == next->base.client)
+        if (job->stands_aside || (next && job->base.client == next->base.client))
             continue;
         uint64_t seats = seats_held(scheduler, job);
         if (seats < fewest) {
@@ -386,6 +394,7 @@ static bool try_to_seat(struct dg_scheduler *scheduler, struct dg_text_job *job)
     while (seat->job)
         seat++;
     dg_list_remove(&job->base.note.link);
+    dg_job_end_turn(&job->base, &scheduler->waiting[job->base.priority]);
     scheduler->occupied++;
     seat->job = job;
     seat->steps = 0;
@@ -438,15 +447,57 @@ static void report_queue_positions(struct dg_scheduler *scheduler)
     }
 }
 
+/* Images */
+
+bool dg_has_vectors(const struct dg_scheduler *scheduler, const struct dg_images *images, uint32_t position)
+{
+    for (uint32_t i = dg_images_from(images, position);
+         i < images->count && images->placed[i].span.start < position + scheduler->capacity.usual_rows; i++)
+        if (!images->placed[i].span.vectors)
+            return false;
+    return true;
+}
+
+/* Asks for the images of the job's next batch, and returns whether it has them. */
+static bool supply_batch(const struct dg_scheduler *scheduler, struct dg_text_job *job, uint32_t position)
+{
+    supply(scheduler, job, position, position + scheduler->capacity.usual_rows);
+    return dg_has_vectors(scheduler, &job->images, position);
+}
+
 static void supply_seats(struct dg_scheduler *scheduler)
 {
     for (struct dg_seat *seat = scheduler->seats; seat < scheduler->seats + scheduler->capacity.slots;
          seat++) {
-        if (!seat->job || !seat->job->images.count)
+        struct dg_text_job *job = seat->job;
+        if (!job || !job->images.count)
             continue;
-        supply(scheduler, seat->job, seat->sequence.position, dg_seat_horizon(scheduler, seat));
-        if (seat->job->base.fault.code)
+        bool ready = supply_batch(scheduler, job, seat->sequence.position);
+        if (job->base.fault.code) {
             dg_seat_finish(scheduler, seat);
+        } else if (!ready && scheduler->images_held_up) {
+            job->stands_aside = true;
+            job->resumes_at = seat->sequence.position;
+            dg_seat_preempt(scheduler, seat);
+        }
+    }
+}
+
+/* Each keeps its images from then until it is seated, so that a second drawing cannot send it back. */
+static void supply_those_aside(struct dg_scheduler *scheduler)
+{
+    for (int priority = 0; priority < DG_PRIORITY_COUNT; priority++) {
+        DG_EACH (link, &scheduler->waiting[priority]) {
+            struct dg_text_job *job = dg_text_job_of(dg_job_of(link));
+            if (!job->stands_aside)
+                continue;
+            job->stands_aside = !supply_batch(scheduler, job, job->resumes_at);
+            scheduler->seating_due |= !job->stands_aside;
+            if (job->base.fault.code) {
+                dg_list_remove(link);
+                finish_job(scheduler, job);
+            }
+        }
     }
 }
 
@@ -460,5 +511,6 @@ void dg_seats_fill(struct dg_scheduler *scheduler)
             scheduler->seating_due = false;
         }
         supply_seats(scheduler);
+        supply_those_aside(scheduler);
     } while (scheduler->seating_due);
 }

@@ -30,6 +30,9 @@ void dg_scheduler_destroy(struct dg_scheduler *scheduler);
 /* Before any job with an image is added. */
 void dg_scheduler_set_supplier(struct dg_scheduler *scheduler, dg_supply_fn *supply, void *user);
 
+/* Says whether the supplier can make no vectors for now. Meanwhile a job that lacks some holds no seat. */
+void dg_scheduler_hold_up_images(struct dg_scheduler *scheduler, bool held_up);
+
 /* The job has passed dg_text_job_check_context() and dg_text_job_check_images(). */
 void dg_scheduler_add(struct dg_scheduler *scheduler, struct dg_text_job *job);
 void dg_scheduler_drop_cancelled(struct dg_scheduler *scheduler);

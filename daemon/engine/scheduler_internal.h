@@ -31,6 +31,7 @@ struct dg_scheduler {
     uint64_t batches;
     dg_supply_fn *supply;
     void *supplier;
+    bool images_held_up;
 
     struct dg_seat *seats; /* [capacity.slots] */
     uint32_t *page_tables;
@@ -63,11 +64,8 @@ static inline bool dg_seat_holds_tail(const struct dg_seat *seat)
     return seat->job == &seat->tail;
 }
 
-/* Up to here a seat's next batch may begin an image. */
-static inline uint32_t dg_seat_horizon(const struct dg_scheduler *scheduler, const struct dg_seat *seat)
-{
-    return seat->sequence.position + scheduler->capacity.usual_rows;
-}
+/* Whether the images that a batch may begin, when it encodes from `position`, have their vectors. */
+bool dg_has_vectors(const struct dg_scheduler *scheduler, const struct dg_images *images, uint32_t position);
 
 /* Seats as many waiting jobs as may be, supplies their images, and tells the rest their positions. */
 void dg_seats_fill(struct dg_scheduler *scheduler);

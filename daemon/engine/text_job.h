@@ -49,6 +49,8 @@ struct dg_text_job {
     uint64_t waiting_since;  /* in batches */
     uint32_t furthest;       /* the most tokens that it had encoded when it lost a seat */
     uint32_t setbacks;       /* seats lost with nothing to show for them, since its last block */
+    bool stands_aside; /* it is queued, but takes no seat until it has the images that follow `resumes_at` */
+    uint32_t resumes_at;
 };
 
 /* Takes over `prompt`, and leaves it empty. Tokens added to the job later count as the start of its reply. */

@@ -86,7 +86,9 @@ static void run_mix(struct stage *stage, struct probe **probes, size_t count, ui
             stage_step(stage);
         if (!below(stage, 6))
             stage_cancel(probes[i - below(stage, MIN(i + 1, 3))]);
+        stage->tower_held_up = largest_image && !below(stage, 3);
     }
+    stage->tower_held_up = false;
     stage_drain(stage);
     for (size_t i = 0; i < count; i++) {
         const struct probe *probe = probes[i];

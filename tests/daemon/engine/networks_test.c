@@ -173,19 +173,31 @@ START_TEST(a_network_loads_for_its_first_job_and_unloads_when_idle)
 }
 END_TEST
 
-START_TEST(one_user_cannot_keep_a_network)
+/* The floods are of users, or of one user's clients. They may run beside a flood of a higher priority. */
+START_TEST(floods_take_turns_with_a_newcomer)
 {
-    struct chore flood[8], other;
+    enum { JOBS = 24 };
+    static struct chore flood[JOBS], urgent[CHORES], other;
+    uint32_t floods = 1 + _i % 3, begun = 0;
+    bool by_user = _i / 3 % 2;
     start(WORK_BYTES);
-    for (int i = 0; i < 8; i++)
-        add(&flood[i], 0, DG_NORMAL, 3);
-    while (!flood[0].taken)
-        turn(NO_BATCH);
-    add(&other, 0, DG_NORMAL, 3);
-    other.job.base.user = 1;
+    for (int i = 0; _i >= 6 && i < CHORES; i++)
+        add(&urgent[i], 0, DG_INTERACTIVE, 1);
+    for (uint32_t i = 0; i <= JOBS; i++) {
+        while (i == JOBS && !flood[0].taken)
+            turn(NO_BATCH);
+        struct chore *chore = i < JOBS ? &flood[i] : &other;
+        uint32_t sender = i < JOBS ? i % floods : floods;
+        add(chore, 0, DG_NORMAL, 3);
+        chore->job.base.user = by_user ? sender : 0;
+        chore->job.base.client = by_user ? i : sender;
+    }
     while (!other.ends)
         turn(NO_BATCH);
-    ck_assert(flood[0].ends && !flood[1].taken);
+    for (int i = 0; i < JOBS; i++)
+        begun += flood[i].taken != 0;
+    ck_assert_uint_eq(begun, floods);
+    ck_assert(_i < 6 || !urgent[CHORES - 1].taken);
     drain();
     stop();
 }
@@ -210,6 +222,22 @@ START_TEST(a_long_job_lets_others_in_where_it_yields)
         turn(NO_BATCH);
     ck_assert(lengthy.taken == 50 && lengthy.releases == 50 && !later.taken);
     drain();
+    stop();
+}
+END_TEST
+
+START_TEST(a_network_without_room_is_held_up_until_the_running_job_ends)
+{
+    struct chore lengthy, other;
+    start((1 + _i) * WORK_BYTES);
+    add(&lengthy, 0, DG_NORMAL, 50);
+    while (!lengthy.taken)
+        turn(NO_BATCH);
+    add(&other, 1, DG_NORMAL, 1);
+    turn(NO_BATCH);
+    ck_assert(dg_networks_held_up(networks, 1) == !_i && !dg_networks_held_up(networks, 0));
+    drain();
+    ck_assert(!dg_networks_held_up(networks, 1));
     stop();
 }
 END_TEST
@@ -252,7 +280,8 @@ TEST_SUITE(networks)
 {
     tcase_add_loop_test(tests, turns_go_by_priority_and_patience, 0, 6);
     tcase_add_test(tests, a_network_loads_for_its_first_job_and_unloads_when_idle);
-    tcase_add_test(tests, one_user_cannot_keep_a_network);
+    tcase_add_loop_test(tests, floods_take_turns_with_a_newcomer, 0, 12);
     tcase_add_loop_test(tests, a_long_job_lets_others_in_where_it_yields, 0, 2);
+    tcase_add_loop_test(tests, a_network_without_room_is_held_up_until_the_running_job_ends, 0, 2);
     tcase_add_loop_test(tests, every_job_ends_once_within_the_room, 0, 4);
 }

@@ -168,6 +168,55 @@ START_TEST(one_client_cannot_crowd_out_another)
 }
 END_TEST
 
+/* The floods are of users, or of one user's clients. Each could fill the seats. */
+START_TEST(floods_take_turns_with_a_newcomer)
+{
+    enum { FLOODS = 2, JOBS = 20 * FLOODS };
+    struct probe *probe;
+    open_stage(8192, 1);
+    for (uint32_t i = 0; i <= JOBS; i++) {
+        probe = make(DG_NORMAL, 50, 1);
+        probe->job.base.client = i < JOBS ? i % FLOODS : FLOODS;
+        probe->job.base.user = _i ? 0 : (uint32_t)probe->job.base.client;
+        stage_add(probe);
+    }
+    stage_drain(&stage);
+    ck_assert_uint_le(probe->first_step_batch, FLOODS * 16 + 1);
+    stage_close(&stage);
+}
+END_TEST
+
+/* Requests with images hold all the seats, or all the pages, and more of them wait. */
+START_TEST(text_goes_on_while_the_tower_is_held_up)
+{
+    enum { LOOKERS = 5, LENGTH = 1000 };
+    struct dg_capacity capacity = {.batch_rows = 2048,
+                                   .image_rows = 2048,
+                                   .output_rows = 1024,
+                                   .context = 2048,
+                                   .slots = _i ? 4 : 2,
+                                   .global_pages = dg_pages_for(_i ? 2048 : 8192)};
+    struct probe *lookers[LOOKERS];
+    stage_open(&stage, NULL, stage_real_shape(), capacity, 0);
+    stage.tower_held_up = true;
+    for (int i = 0; i < LOOKERS; i++) {
+        lookers[i] = make(DG_INTERACTIVE, LENGTH, 1);
+        lookers[i]->job.tokens.ids[1] = STAGE_IMAGE + i;
+        stage_add(lookers[i]);
+    }
+    step(1);
+    struct probe *text = start(DG_NORMAL, LENGTH, 1);
+    step(17);
+    ck_assert(text->ended);
+    stage_cancel(lookers[0]);
+    stage.tower_held_up = false;
+    stage_drain(&stage);
+    for (int i = 1; i < LOOKERS; i++)
+        ck_assert_uint_eq(lookers[i]->block, 1);
+    stage_close(&stage);
+}
+END_TEST
+
 START_TEST(long_replies_take_turns_with_a_newcomer)
 {
     open_stage(32768, 1);
@@ -232,6 +281,8 @@ TEST_SUITE(scheduler)
     tcase_add_loop_test(tests, no_priority_starves, 0, 2);
     tcase_add_loop_test(tests, keystrokes_cost_a_reply_only_a_few_blocks, 0, 2);
     tcase_add_test(tests, one_client_cannot_crowd_out_another);
+    tcase_add_loop_test(tests, floods_take_turns_with_a_newcomer, 0, 2);
+    tcase_add_loop_test(tests, text_goes_on_while_the_tower_is_held_up, 0, 2);
     tcase_add_test(tests, long_replies_take_turns_with_a_newcomer);
     tcase_add_test(tests, replies_that_outgrow_the_pool_wait_and_finish);
 }

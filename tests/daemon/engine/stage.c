@@ -122,7 +122,7 @@ static void supply(void *user, struct dg_text_job *job, uint32_t from, uint32_t 
     struct stage *stage = user;
     for (uint32_t i = 0; i < job->images.count; i++) {
         struct dg_image_span *span = &job->images.placed[i].span;
-        uint32_t luck = test_random(&stage->seed) % 1000;
+        uint32_t luck = stage->tower_held_up ? UINT32_MAX : test_random(&stage->seed) % 1000;
         stage->supplied -= span->vectors != NULL;
         if (span->start >= to || dg_span_end(span) <= from)
             span->vectors = NULL;
@@ -215,6 +215,7 @@ bool stage_step(struct stage *stage)
     struct dg_error error;
     struct dg_fault fault;
     stage->batch.exact_conditioning = true;
+    dg_scheduler_hold_up_images(stage->scheduler, stage->tower_held_up);
     if (!dg_scheduler_plan(stage->scheduler, &stage->batch)) {
         collect(stage);
         return dg_scheduler_busy(stage->scheduler);

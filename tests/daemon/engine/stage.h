@@ -19,7 +19,8 @@ struct stage {
     struct dg_totals totals;
     struct dg_batch batch; /* the last */
     uint64_t batches, encoded_rows, encoded_images;
-    uint32_t supplied; /* images that have their vectors now */
+    uint32_t supplied;  /* images that have their vectors now */
+    bool tower_held_up; /* so that no more get them */
     uint64_t seed;
 };
 
