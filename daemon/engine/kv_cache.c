@@ -50,7 +50,7 @@ static const uint64_t AGEING[WORTH_COUNT] = {64, 4, 1};
  * renews the last few on its way, for an edit to fall back on when the points of earlier turns have gone. */
 enum { WINDOWS_PER_WAYPOINT = 4, RENEWED_WAYPOINTS = 2 };
 
-static const uint64_t NO_SPACE = UINT64_MAX; /* of (uid_t)-1, which no process has */
+static const struct dg_cache_space NO_SPACE = {.user = UINT64_MAX};
 
 /* What a full page holds. It has no padding. */
 struct content {
@@ -61,7 +61,7 @@ struct content {
 /* Its index is its number in the global pool. */
 struct page {
     struct content content;
-    uint64_t space;
+    struct dg_cache_space space;
     uint32_t parent;
     uint32_t next_in_bucket;
     uint32_t users, sliding_users;
@@ -169,12 +169,12 @@ static struct content content_of(const struct dg_sequence *sequence, const int32
     return content;
 }
 
-static uint32_t *bucket_of(const struct dg_kv_cache *cache, uint64_t space, uint32_t parent,
+static uint32_t *bucket_of(const struct dg_kv_cache *cache, struct dg_cache_space space, uint32_t parent,
                            const struct content *content)
 {
     /* The cache's address salts the hash, so that a client cannot choose collisions. */
-    uint64_t hash = (uintptr_t)cache ^
-                    (space * 0x9e3779b97f4a7c15U + ((uint64_t)parent << 32) + content->images.words[0]);
+    uint64_t hash = (uintptr_t)cache ^ (dg_cache_space_hash(space) * 0x9e3779b97f4a7c15U +
+                                        ((uint64_t)parent << 32) + content->images.words[0]);
     for (int i = 0; i < DG_PAGE_TOKENS; i++) {
         hash = (hash + (uint32_t)content->tokens[i]) * 0x9e3779b97f4a7c15U;
         hash ^= hash >> 32;
@@ -182,13 +182,13 @@ static uint32_t *bucket_of(const struct dg_kv_cache *cache, uint64_t space, uint
     return &cache->buckets[hash & cache->bucket_mask];
 }
 
-static uint32_t find_child(const struct dg_kv_cache *cache, uint64_t space, uint32_t parent,
+static uint32_t find_child(const struct dg_kv_cache *cache, struct dg_cache_space space, uint32_t parent,
                            const struct content *content)
 {
     uint32_t index = *bucket_of(cache, space, parent, content);
     while (index != DG_NO_PAGE) {
         const struct page *page = &cache->pages[index];
-        if (page->space == space && page->parent == parent &&
+        if (dg_cache_space_equal(page->space, space) && page->parent == parent &&
             !memcmp(&page->content, content, sizeof *content))
             break;
         index = page->next_in_bucket;
@@ -196,7 +196,7 @@ static uint32_t find_child(const struct dg_kv_cache *cache, uint64_t space, uint
     return index;
 }
 
-static void add_child(struct dg_kv_cache *cache, uint32_t index, uint64_t space, uint32_t parent,
+static void add_child(struct dg_kv_cache *cache, uint32_t index, struct dg_cache_space space, uint32_t parent,
                       const struct content *content)
 {
     struct page *page = &cache->pages[index];

@@ -7,6 +7,7 @@
 #ifndef DG_DAEMON_ENGINE_KV_CACHE_H
 #define DG_DAEMON_ENGINE_KV_CACHE_H
 
+#include "daemon/engine/cache_space.h"
 #include "daemon/engine/image.h"
 
 struct dg_kv_cache;
@@ -17,7 +18,7 @@ enum dg_point { DG_POINT_HINT, DG_POINT_FORK, DG_POINT_PROMPT, DG_POINT_END, DG_
 /* One request's path through the cache. The caller supplies `space`, `images` and the tables, and zeroes the
  * rest. */
 struct dg_sequence {
-    uint64_t space;
+    struct dg_cache_space space;
     struct dg_images images;                /* borrowed */
     uint32_t *global_pages, *sliding_pages; /* as a segment wants them, with room for the whole context */
     uint32_t length;                        /* tokens that have pages */

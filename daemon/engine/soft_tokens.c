@@ -18,7 +18,7 @@ struct dg_soft_tokens {
     struct dg_net_job job;
     struct dg_resized_image *image; /* NULL once the job has ended */
     bool listed;                    /* the tower's list holds its work */
-    uint64_t space;
+    struct dg_cache_space space;
     struct dg_image_hash hash;
     uint32_t holders;
     size_t bytes;
@@ -64,11 +64,13 @@ static bool is_spoilt(const struct dg_soft_tokens *soft)
     return soft->job.base.fault.code || soft->job.base.cancelled;
 }
 
-static struct dg_soft_tokens *find(struct dg_soft_cache *cache, uint64_t space, struct dg_image_hash hash)
+static struct dg_soft_tokens *find(struct dg_soft_cache *cache, struct dg_cache_space space,
+                                   struct dg_image_hash hash)
 {
     DG_EACH (link, &cache->entries) {
         struct dg_soft_tokens *soft = DG_CONTAINER(link, struct dg_soft_tokens, link);
-        if (soft->space == space && dg_image_hash_equal(soft->hash, hash) && !is_spoilt(soft))
+        if (dg_cache_space_equal(soft->space, space) && dg_image_hash_equal(soft->hash, hash) &&
+            !is_spoilt(soft))
             return soft;
     }
     return NULL;

@@ -6,6 +6,7 @@
 #ifndef DG_DAEMON_ENGINE_TEXT_JOB_H
 #define DG_DAEMON_ENGINE_TEXT_JOB_H
 
+#include "daemon/engine/cache_space.h"
 #include "daemon/engine/image.h"
 #include "daemon/engine/job.h"
 #include "model/gemma/backend.h"
@@ -37,7 +38,7 @@ struct dg_text_job {
     const struct dg_text_job_ops *ops;
 
     /* Set before submission. */
-    uint64_t cache_space;     /* jobs share cached pages only within one */
+    struct dg_cache_space cache_space;
     struct dg_tokens tokens;  /* the prompt, and then the reply so far */
     struct dg_images images;  /* of the prompt */
     uint32_t branch;          /* a position at which other prompts are likely to part from this one, or 0 */

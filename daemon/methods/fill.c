@@ -42,7 +42,7 @@ static int find_room(const struct dg_request *request, const struct dg_fill_task
 static int cut_to_window(const struct dg_request *request, struct dg_fill_task *task, struct dg_error *error)
 {
     struct dg_fill_window window = {
-        .before = task->before, .after = task->after, .space = request->cache_space};
+        .before = task->before, .after = task->after, .space = dg_cache_space_hash(request->cache_space)};
     if (find_room(request, task, &window.room, error))
         return -1;
     if (window.room >= LEAST_ROOM &&

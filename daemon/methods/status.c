@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/sha256.h"
 #include "base/utf8.h"
 #include "config.h"
 #include "daemon/common/log.h"
@@ -126,13 +127,14 @@ static void take_name(struct dg_connection *connection, struct dg_string name)
     connection->name[length] = '\0';
 }
 
-/* The name's FNV-1a, folded. Names of one user may collide, by chance, but never with the common space. */
-static uint32_t number_space(struct dg_string name)
+static void name_space(struct dg_cache_space *space, struct dg_string name)
 {
-    uint64_t hash = 0xcbf29ce484222325U;
-    for (size_t i = 0; i < name.length; i++)
-        hash = (hash ^ (uint8_t)name.bytes[i]) * 0x100000001b3U;
-    return (uint32_t)(hash % UINT32_MAX) + 1;
+    struct sha256_ctx state;
+    uint8_t digest[SHA256_DIGEST_SIZE];
+    sha256_init(&state);
+    sha256_update(&state, name.length, (const uint8_t *)name.bytes);
+    dg_sha256_finish(&state, digest);
+    memcpy(space->name, digest, sizeof space->name);
 }
 
 int dg_method_hello(struct dg_request *request)
@@ -146,7 +148,7 @@ int dg_method_hello(struct dg_request *request)
     if (request->options[DG_OPTION_CLIENT].given)
         take_name(connection, request->options[DG_OPTION_CLIENT].text);
     if (request->options[DG_OPTION_CACHE_SPACE].given)
-        connection->cache_space = number_space(request->options[DG_OPTION_CACHE_SPACE].text);
+        name_space(&connection->cache_space, request->options[DG_OPTION_CACHE_SPACE].text);
     dg_pack_map(out, MODEL_FIELDS + 6);
     dg_pack_uint_field(out, "version", DG_PROTOCOL_VERSION);
     dg_pack_bool_field(out, "ring", wants_ring || dg_send_queue_has_ring(&connection->output));

@@ -313,6 +313,7 @@ int dg_connection_open(struct dg_server *server, int fd, struct dg_fault *fault)
     connection->server = server;
     connection->number = ++server->connections_ever;
     connection->account = account;
+    connection->cache_space.user = peer.uid;
     connection->process = peer.pid;
     connection->opened_ms = dg_now_ms();
     dg_send_queue_init(&connection->output, fd);

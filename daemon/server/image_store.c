@@ -12,7 +12,8 @@ enum { PIXEL_BYTES = 3, KEPT_MS = 600000 };
 
 struct entry {
     struct dg_link link;
-    uint64_t space, id;
+    struct dg_cache_space space;
+    uint64_t id;
     double used_ms;
     size_t bytes; /* as the store counts it */
     bool busy;
@@ -93,8 +94,8 @@ static int admit(struct dg_image_store *store, struct entry *entry, struct dg_fa
     return 0;
 }
 
-int dg_image_store_begin(struct dg_image_store *store, uint64_t space, uint32_t width, uint32_t height,
-                         struct dg_grid grid, uint64_t *id, struct dg_fault *fault)
+int dg_image_store_begin(struct dg_image_store *store, struct dg_cache_space space, uint32_t width,
+                         uint32_t height, struct dg_grid grid, uint64_t *id, struct dg_fault *fault)
 {
     uint32_t kept_width = dg_image_narrowed_width(width, height, grid);
     size_t bytes = (size_t)kept_width * height * PIXEL_BYTES + dg_grid_bytes(grid);
@@ -122,12 +123,12 @@ int dg_image_store_begin(struct dg_image_store *store, uint64_t space, uint32_t 
 }
 
 /* Finds the entry, and marks it as busy if there are rows for it. */
-static struct entry *take(struct dg_image_store *store, uint64_t space, uint64_t id, size_t size,
+static struct entry *take(struct dg_image_store *store, struct dg_cache_space space, uint64_t id, size_t size,
                           struct dg_fault *fault)
 {
     DG_EACH (link, &store->entries) {
         struct entry *entry = entry_of(link);
-        if (entry->id != id || entry->space != space)
+        if (entry->id != id || !dg_cache_space_equal(entry->space, space))
             continue;
         size_t row_bytes = (size_t)entry->width * PIXEL_BYTES;
         if (entry->busy) {
@@ -183,7 +184,7 @@ static struct entry *settle(struct dg_image_store *store, struct entry *entry)
     entry->bytes = dg_grid_bytes(entry->grid);
     DG_EACH (link, &store->entries) {
         struct entry *twin = entry_of(link);
-        if (twin != entry && !twin->busy && twin->image && twin->space == entry->space &&
+        if (twin != entry && !twin->busy && twin->image && dg_cache_space_equal(twin->space, entry->space) &&
             dg_image_hash_equal(twin->image->hash, entry->image->hash)) {
             forget(store, entry);
             return twin;
@@ -208,8 +209,8 @@ static struct entry *grow(struct dg_image_store *store, struct entry *entry, str
     return NULL;
 }
 
-int dg_image_store_add(struct dg_image_store *store, uint64_t space, uint64_t id, struct dg_pixels rows,
-                       struct dg_stored_image *stored, struct dg_fault *fault)
+int dg_image_store_add(struct dg_image_store *store, struct dg_cache_space space, uint64_t id,
+                       struct dg_pixels rows, struct dg_stored_image *stored, struct dg_fault *fault)
 {
     pthread_mutex_lock(&store->lock);
     struct entry *entry = take(store, space, id, rows.size, fault);

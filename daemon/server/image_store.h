@@ -7,6 +7,7 @@
 
 #include "base/list.h"
 #include "daemon/common/fault.h"
+#include "daemon/engine/cache_space.h"
 #include "daemon/engine/image.h"
 
 struct dg_image_store {
@@ -33,12 +34,12 @@ void dg_image_store_init(struct dg_image_store *store, size_t most_bytes);
 void dg_image_store_destroy(struct dg_image_store *store);
 
 /* Makes room for an image of that size, which becomes `grid`. Ids mean nothing in another cache space. */
-int dg_image_store_begin(struct dg_image_store *store, uint64_t space, uint32_t width, uint32_t height,
-                         struct dg_grid grid, uint64_t *id, struct dg_fault *fault);
+int dg_image_store_begin(struct dg_image_store *store, struct dg_cache_space space, uint32_t width,
+                         uint32_t height, struct dg_grid grid, uint64_t *id, struct dg_fault *fault);
 
 /* Adds the next rows, or with none only looks the image up. Either keeps it for longer. */
-int dg_image_store_add(struct dg_image_store *store, uint64_t space, uint64_t id, struct dg_pixels rows,
-                       struct dg_stored_image *stored, struct dg_fault *fault);
+int dg_image_store_add(struct dg_image_store *store, struct dg_cache_space space, uint64_t id,
+                       struct dg_pixels rows, struct dg_stored_image *stored, struct dg_fault *fault);
 
 /* Forgets the images that have long been unused. */
 void dg_image_store_expire(struct dg_image_store *store);

@@ -314,7 +314,7 @@ void dg_request_start(struct dg_connection *connection, uint64_t id, struct dg_f
                                          .daemon = &connection->server->in_flight};
     request->connection = connection;
     request->id = id;
-    request->cache_space = (uint64_t)connection->account->user << 32 | connection->cache_space;
+    request->cache_space = connection->cache_space;
     request->started_ms = dg_now_ms();
     request->frame = *frame;
     *frame = (struct dg_frame){0};

@@ -25,7 +25,7 @@ struct dg_request {
     struct dg_shared *shared;
     struct dg_option_value options[DG_OPTION_COUNT];
     struct dg_model_files *files;
-    uint64_t cache_space; /* the user's id, above the connection's number for it */
+    struct dg_cache_space cache_space;
     uint32_t context;
     struct dg_request_defaults defaults;
     char tier[32];    /* these two only for DG_ON_POOL: the device's, or empty before it is opened */

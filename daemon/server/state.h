@@ -49,9 +49,9 @@ struct dg_connection {
 
     uint64_t number;
     struct dg_account *account;
-    pid_t process;        /* to show, never to trust */
-    char name[64];        /* from `hello` */
-    uint32_t cache_space; /* among its user's; 0 is the one that they all start in */
+    pid_t process; /* to show, never to trust */
+    char name[64]; /* from `hello` */
+    struct dg_cache_space cache_space;
     double opened_ms;
 
     struct dg_buffer input;

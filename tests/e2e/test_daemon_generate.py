@@ -116,7 +116,9 @@ def test_cache_spaces_share_nothing(daemon):
         client.call("hello", cache_space=space)
         return client.call("generate", tokens=[7, 9] * 20, max_tokens=1, steps=1)["usage"]["cached_tokens"]
 
-    assert [cached(space) for space in (None, "", "a", "b") * 2] == [0] * 4 + [32] * 4
+    # The last two have the same FNV-1a, once it is folded to 32 bits.
+    spaces = (None, "", "a", "a\0", "salt-a40b5178c7", "salt-b376894605")
+    assert [cached(space) for space in spaces * 2] == [0] * 6 + [32] * 6
 
 
 def test_generate_encodes_what_render_shows(client):

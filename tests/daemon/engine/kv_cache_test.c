@@ -106,7 +106,7 @@ START_TEST(users_share_nothing)
     open_stage(8192);
     struct probe *first = ask(NULL, 0, 1024);
     struct probe *other = stage_probe(&stage, first->text, 1024);
-    other->job.cache_space = (uint64_t)1 << 32;
+    other->job.cache_space.user = 1;
     ck_assert_uint_eq(stage_run(other)->job.base.cached_tokens, 0);
     ck_assert_uint_eq(ask(first->text, 1024, 1024)->job.base.cached_tokens, 1024);
     stage_close(&stage);

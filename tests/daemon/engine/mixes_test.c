@@ -58,7 +58,7 @@ static struct probe *random_probe(struct stage *stage, struct probe **earlier, s
     probe->job.width = width;
     probe->job.base.priority = (enum dg_priority)below(stage, DG_PRIORITY_COUNT);
     probe->job.base.user = below(stage, 8) == 0;
-    probe->job.cache_space = probe->job.base.user;
+    probe->job.cache_space.user = probe->job.base.user;
     probe->job.base.client = below(stage, 4);
     probe->job.branch = below(stage, length);
     probe->blocks = blocks;

@@ -6,6 +6,7 @@
 enum { KEPT = 3 };
 
 static const struct dg_grid GRID = {2, 2};
+static const struct dg_cache_space SPACE = {0};
 static struct dg_image_store store;
 static struct dg_fault fault;
 
@@ -14,9 +15,9 @@ static struct dg_stored_image put(uint8_t shade)
 {
     struct dg_stored_image stored = {0};
     uint64_t id;
-    if (!dg_image_store_begin(&store, 0, 1, 1, GRID, &id, &fault))
-        ck_assert(
-            !dg_image_store_add(&store, 0, id, (struct dg_pixels){(uint8_t[3]){shade}, 3}, &stored, &fault));
+    if (!dg_image_store_begin(&store, SPACE, 1, 1, GRID, &id, &fault))
+        ck_assert(!dg_image_store_add(&store, SPACE, id, (struct dg_pixels){(uint8_t[3]){shade}, 3}, &stored,
+                                      &fault));
     ck_assert_uint_le(store.bytes, store.most_bytes);
     return stored;
 }
@@ -24,7 +25,7 @@ static struct dg_stored_image put(uint8_t shade)
 static bool has(uint64_t id)
 {
     struct dg_stored_image stored = {0};
-    bool found = !dg_image_store_add(&store, 0, id, (struct dg_pixels){0}, &stored, &fault);
+    bool found = !dg_image_store_add(&store, SPACE, id, (struct dg_pixels){0}, &stored, &fault);
     dg_resized_image_release(stored.image);
     return found;
 }
@@ -44,7 +45,7 @@ START_TEST(the_oldest_unused_image_makes_room)
     ck_assert(newest.image && has(images[0].id) && has(images[1].id));
     ck_assert(!has(images[2].id) && fault.code == DG_CODE_UNKNOWN_IMAGE);
 
-    ck_assert(dg_image_store_begin(&store, 0, 96, 9600, GRID, &(uint64_t){0}, &fault));
+    ck_assert(dg_image_store_begin(&store, SPACE, 96, 9600, GRID, &(uint64_t){0}, &fault));
     ck_assert_int_eq(fault.code, DG_CODE_TOO_LARGE);
     dg_image_store_destroy(&store);
     ck_assert_uint_eq(newest.image->holders, 1);
