@@ -3,6 +3,7 @@
  * on an entry that is marked as busy. */
 #include "daemon/server/image_store.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -65,16 +66,23 @@ void dg_image_store_destroy(struct dg_image_store *store)
     pthread_mutex_destroy(&store->lock);
 }
 
-void dg_image_store_expire(struct dg_image_store *store)
+double dg_image_store_expire(struct dg_image_store *store, double now_ms)
 {
+    double left_ms = INFINITY;
     pthread_mutex_lock(&store->lock);
     DG_EACH (link, &store->entries) {
-        if (dg_now_ms() - entry_of(link)->used_ms < KEPT_MS)
+        struct entry *entry = entry_of(link);
+        if (is_in_use(entry)) {
+            left_ms = fmin(left_ms, KEPT_MS);
+        } else if (entry->used_ms + KEPT_MS <= now_ms) {
+            forget(store, entry);
+        } else {
+            left_ms = fmin(left_ms, entry->used_ms + KEPT_MS - now_ms);
             break;
-        if (!is_in_use(entry_of(link)))
-            forget(store, entry_of(link));
+        }
     }
     pthread_mutex_unlock(&store->lock);
+    return left_ms;
 }
 
 static int admit(struct dg_image_store *store, struct entry *entry, struct dg_fault *fault)

@@ -41,7 +41,8 @@ int dg_image_store_begin(struct dg_image_store *store, struct dg_cache_space spa
 int dg_image_store_add(struct dg_image_store *store, struct dg_cache_space space, uint64_t id,
                        struct dg_pixels rows, struct dg_stored_image *stored, struct dg_fault *fault);
 
-/* Forgets the images that have long been unused. */
-void dg_image_store_expire(struct dg_image_store *store);
+/* Forgets the images that have long been unused. Returns how soon to call again, or INFINITY if none is left.
+ */
+double dg_image_store_expire(struct dg_image_store *store, double now_ms);
 
 #endif

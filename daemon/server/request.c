@@ -87,7 +87,7 @@ static void finish(struct dg_request *request)
     if (request->job || request->fault.code)
         *(request->fault.code ? &server->requests_failed : &server->requests_answered) += 1;
     discard_preparation(request);
-    dg_image_store_expire(&request->charge.account->images);
+    dg_server_expire_images(server);
     dg_account_free_if_unused(request->charge.account);
     dg_frame_free(&request->frame);
     free(request);

@@ -188,6 +188,7 @@ static int start_handles(struct dg_server *server)
     int cause = dg_acceptor_open(&runner->acceptor, loop, runner->listener->fd);
     cause = cause ? cause : uv_async_init(loop, &runner->mail, read_mail);
     cause = cause ? cause : uv_idle_init(loop, &server->catching_up);
+    cause = cause ? cause : uv_timer_init(loop, &server->image_expiry);
     cause = cause ? cause : uv_timer_init(loop, &runner->report);
     cause = cause ? cause : uv_timer_init(loop, &runner->linger);
     cause = cause ? cause : uv_timer_init(loop, &runner->patience);

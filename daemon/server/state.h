@@ -20,6 +20,7 @@ struct dg_shared {
 struct dg_server {
     uv_loop_t loop;        /* its `data` is the server */
     uv_idle_t catching_up; /* active while whole frames wait to be read */
+    uv_timer_t image_expiry;
     struct dg_mailbox mailbox;
     const struct dg_method *methods;
     struct dg_shared shared;
@@ -68,6 +69,9 @@ struct dg_connection {
 
 /* Until the first plan is made, the most that it can give. */
 uint32_t dg_server_context(const struct dg_server *server);
+
+/* Forgets every user's images that have long been unused, now and as the rest become so. */
+void dg_server_expire_images(struct dg_server *server);
 
 /* The send queue, which will be flushed before the loop next waits. */
 struct dg_send_queue *dg_connection_output(struct dg_connection *connection);

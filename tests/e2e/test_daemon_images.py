@@ -6,10 +6,12 @@ import math
 import random
 import shutil
 import struct
+import time
 import zlib
 
 import pytest
 
+from faults import Saboteur
 from harness import CONFORMANCE, TINY_GEMMA4, TINY_VISION, Daemon, vulkan_device, wait_until
 from protocol import RemoteError, user
 
@@ -187,6 +189,15 @@ def test_an_id_stands_for_its_image_in_its_cache_space(seeing, viewer):
     with seeing.connect() as stranger:
         assert refusal(stranger, "generate", messages=about(named)).code == "unknown_image"
         assert refusal(stranger, "pick", images=[named], **options).message.startswith("images[0]")
+
+
+def test_an_idle_connection_s_images_go_after_ten_minutes():
+    fast = {"DG_CLOCK_RATE": "1200"}  # ten minutes in half a second
+    with Saboteur() as saboteur, saboteur.start("--vision", TINY_VISION, environment=fast) as daemon:
+        client = daemon.connect()
+        sent = client.call("image", width=16, height=12, pixels=image(1)["pixels"], **SMALL)
+        time.sleep(1.5)  # asking would renew it
+        assert refusal(client, "image", id=sent["id"]).code == "unknown_image"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 /* The store's bound on memory, and what it forgets to keep it. */
 #include "daemon/server/image_store.h"
 
+#include <math.h>
+
+#include "base/clock.h"
 #include "tests/support/suite.h"
 
 enum { KEPT = 3 };
@@ -54,7 +57,24 @@ START_TEST(the_oldest_unused_image_makes_room)
 }
 END_TEST
 
+START_TEST(an_image_expires_when_the_store_said_unless_it_is_in_use)
+{
+    dg_image_store_init(&store, KEPT * dg_grid_bytes(GRID));
+    struct dg_stored_image held = put(0), idle = put(1);
+    dg_resized_image_release(idle.image);
+    double now_ms = dg_now_ms();
+    now_ms += dg_image_store_expire(&store, now_ms) + 1;
+    ck_assert_uint_eq(store.bytes, 2 * dg_grid_bytes(GRID));
+    now_ms += dg_image_store_expire(&store, now_ms);
+    ck_assert_uint_eq(store.bytes, dg_grid_bytes(GRID));
+    dg_resized_image_release(held.image);
+    ck_assert(isfinite(now_ms) && isinf(dg_image_store_expire(&store, now_ms)) && !store.bytes);
+    dg_image_store_destroy(&store);
+}
+END_TEST
+
 TEST_SUITE(image_store)
 {
+    tcase_add_test(tests, an_image_expires_when_the_store_said_unless_it_is_in_use);
     tcase_add_test(tests, the_oldest_unused_image_makes_room);
 }
