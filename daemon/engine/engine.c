@@ -7,6 +7,9 @@
  * arrived after it waits too. A job that was made from a model which has since been replaced comes back as
  * stale, and its submitter makes it again.
  *
+ * A client that is behind with its reading is paused. Its networks' jobs are set aside between their passes,
+ * and the engine carries on as if it had not got them. When the pause ends they arrive again.
+ *
  * These hold between batches:
  *
  * - Each job and each command goes back through the outbox exactly once, also when the engine stops, and
@@ -32,7 +35,7 @@ static void admit_text(struct dg_engine *engine, struct dg_text_job *job)
 {
     uint32_t context = engine->status.plan.capacity.context;
     uint32_t image_rows = engine->status.plan.capacity.image_rows;
-    job->base.stale = job->assumed_context > context;
+    job->base.stale = job->base.files != engine->files || job->assumed_context > context;
     if (job->base.stale || dg_text_job_check_context(job, context) ||
         dg_text_job_check_images(job, image_rows ? image_rows - DG_ROWS_BESIDE_IMAGE : 0))
         dg_list_append(&engine->finished, &job->base.note.link);
@@ -40,13 +43,27 @@ static void admit_text(struct dg_engine *engine, struct dg_text_job *job)
         dg_scheduler_add(engine->scheduler, job);
 }
 
+/* A job that was paused outlives a change of the other files, since it cannot be made again. */
+static void admit_net(struct dg_engine *engine, struct dg_net_job *job)
+{
+    const struct dg_network_file *file = &engine->files->networks[job->network];
+    if (dg_network_file_same(file, &job->base.files->networks[job->network])) {
+        dg_networks_add(engine->networks, job, &engine->finished);
+        return;
+    }
+    if (job->base.started_ms == 0)
+        job->base.stale = true;
+    else
+        dg_fault_set(&job->base.fault, DG_CODE_LOAD_FAILED,
+                     "the %s network was replaced while this request waited for its client",
+                     file->kind->name);
+    dg_list_append(&engine->finished, &job->base.note.link);
+}
+
 static void admit(struct dg_engine *engine, struct dg_job *job)
 {
-    job->stale = job->files != engine->files;
-    if (job->stale)
-        dg_list_append(&engine->finished, &job->note.link);
-    else if (job->kind == DG_NET_JOB)
-        dg_networks_add(engine->networks, dg_net_job_of(job), &engine->finished);
+    if (job->kind == DG_NET_JOB)
+        admit_net(engine, dg_net_job_of(job));
     else
         admit_text(engine, dg_text_job_of(job));
 }
@@ -232,6 +249,7 @@ static void refuse_everything(struct dg_engine *engine)
     if (engine->scheduler)
         fail_admitted(engine, &fault);
     dg_engine_collect(engine, 0);
+    dg_list_move(&engine->arrivals, &engine->paused);
     dg_engine_refuse_arrivals(engine, &fault, true);
 }
 
@@ -248,12 +266,13 @@ static void *run(void *user)
             engine->status.state != DG_ENGINE_FAILED)
             dg_engine_load_for_jobs(engine);
         take_arrivals(engine);
+        dg_engine_set_paused_aside(engine);
         if (dg_engine_busy(engine)) {
             take_turn(engine);
             continue;
         }
         dg_engine_publish(engine);
-        if (!dg_engine_interrupted(engine) && !engine->must_load)
+        if (!dg_engine_interrupted(engine) && !engine->must_load && dg_list_empty(&engine->arrivals))
             rest(engine);
     }
     refuse_everything(engine);
@@ -290,7 +309,9 @@ struct dg_engine *dg_engine_start(const struct dg_settings *settings, const stru
                                  .is_service = role != DG_ENGINE_PROGRAM,
                                  .stopped.kind = DG_NOTE_STOPPED};
     dg_mailbox_init(&engine->inbox, NULL, NULL);
+    dg_list_init(&engine->pauses);
     dg_list_init(&engine->arrivals);
+    dg_list_init(&engine->paused);
     dg_list_init(&engine->finished);
     int cause = pthread_create(&engine->thread, NULL, run, engine);
     if (!cause)
@@ -324,6 +345,20 @@ void dg_engine_cancel(struct dg_engine *engine, struct dg_job *job)
 void dg_engine_withdraw(struct dg_engine *engine, struct dg_load_command *command)
 {
     command->withdrawn = true;
+    dg_mailbox_post(&engine->inbox, NULL);
+}
+
+void dg_engine_pause(struct dg_engine *engine, struct dg_pause *pause, bool holds)
+{
+    if (holds == pause->holds)
+        return;
+    pause->holds = holds;
+    pthread_mutex_lock(&engine->lock);
+    if (holds)
+        dg_list_append(&engine->pauses, &pause->link);
+    else
+        dg_list_remove(&pause->link);
+    pthread_mutex_unlock(&engine->lock);
     dg_mailbox_post(&engine->inbox, NULL);
 }
 

@@ -71,6 +71,17 @@ void dg_engine_cancel(struct dg_engine *engine, struct dg_job *job);
 /* Fails a submitted command, unless it has begun. */
 void dg_engine_withdraw(struct dg_engine *engine, struct dg_load_command *command);
 
+/* The caller's, for one client. It stays in place while it holds. */
+struct dg_pause {
+    struct dg_link link;
+    uint64_t client;
+    bool holds;
+};
+
+/* While a client is paused, its networks' jobs neither begin nor go on after they have yielded. Nothing waits
+ * for them, not even a command. */
+void dg_engine_pause(struct dg_engine *engine, struct dg_pause *pause, bool holds);
+
 /* Loads the model without a job, unless a load has failed. */
 void dg_engine_preload(struct dg_engine *engine);
 

@@ -45,6 +45,41 @@ void dg_engine_publish(struct dg_engine *engine)
         dg_job_return(dg_job_of(link));
 }
 
+void dg_engine_set_paused_aside(struct dg_engine *engine)
+{
+    if (!engine->networks)
+        return;
+    pthread_mutex_lock(&engine->lock);
+    DG_EACH (link, &engine->pauses) {
+        dg_networks_withdraw(engine->networks, DG_CONTAINER(link, struct dg_pause, link)->client,
+                             &engine->paused);
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* Under the lock. */
+static bool stays_paused(const struct dg_engine *engine, const struct dg_job *job)
+{
+    DG_EACH (link, &engine->pauses) {
+        if (DG_CONTAINER(link, struct dg_pause, link)->client == job->client)
+            return !job->cancelled;
+    }
+    return false;
+}
+
+static void resume_jobs(struct dg_engine *engine)
+{
+    struct dg_link *first = engine->arrivals.next;
+    pthread_mutex_lock(&engine->lock);
+    DG_EACH (link, &engine->paused) {
+        if (stays_paused(engine, dg_job_of(link)))
+            continue;
+        dg_list_remove(link);
+        dg_list_append(first, link); /* in a ring, that puts it before `first` */
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
 void dg_engine_collect(struct dg_engine *engine, double wait_ms)
 {
     engine->waiting = wait_ms != 0;
@@ -52,6 +87,7 @@ void dg_engine_collect(struct dg_engine *engine, double wait_ms)
     engine->waiting = false;
     if (!rung)
         return;
+    resume_jobs(engine);
     if (engine->scheduler) {
         dg_scheduler_drop_cancelled(engine->scheduler);
         dg_networks_drop_cancelled(engine->networks);

@@ -18,9 +18,10 @@ struct dg_engine {
     atomic_bool must_load, must_unload; /* the engine thread clears these */
     _Atomic uint64_t pulse;             /* rises with each batch and each report of a load */
 
-    pthread_mutex_t lock; /* for these two */
+    pthread_mutex_t lock; /* for these three */
     struct dg_engine_status published;
     struct dg_observation requested;
+    struct dg_link pauses; /* that hold */
 
     /* The rest is the engine thread's. */
     struct dg_settings settings;
@@ -30,6 +31,7 @@ struct dg_engine {
     struct dg_networks *networks;
     struct dg_soft_cache *soft_cache;
     struct dg_link arrivals; /* notes that wait for a load or behind a command */
+    struct dg_link paused;   /* jobs that arrive again when their clients' pauses end */
     struct dg_link finished; /* jobs to return once the status counts them */
     struct dg_engine_status status;
     double last_work_ms, last_report_ms;
@@ -52,8 +54,12 @@ bool dg_engine_interrupted(const struct dg_engine *engine);
 /* Publishes the status, and then returns the finished jobs. */
 void dg_engine_publish(struct dg_engine *engine);
 
-/* Waits up to `wait_ms` for the inbox, adds its notes to the arrivals, and ends what has been cancelled. */
+/* Waits up to `wait_ms` for the inbox, adds its notes to the arrivals, and ends what has been cancelled.
+ * Paused jobs that may go on become the first arrivals. */
 void dg_engine_collect(struct dg_engine *engine, double wait_ms);
+
+/* Takes the jobs of paused clients out of the networks' queues. */
+void dg_engine_set_paused_aside(struct dg_engine *engine);
 
 /* Fails the jobs that have arrived, up to the first command; or with `all`, everything. */
 void dg_engine_refuse_arrivals(struct dg_engine *engine, const struct dg_fault *fault, bool all);

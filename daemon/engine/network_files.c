@@ -37,7 +37,7 @@ void dg_network_files_close(struct dg_network_file files[DG_NETWORK_COUNT])
     }
 }
 
-static bool same_file(const struct dg_network_file *a, const struct dg_network_file *b)
+bool dg_network_file_same(const struct dg_network_file *a, const struct dg_network_file *b)
 {
     if (a->description && b->description)
         return dg_gguf_same(a->gguf, b->gguf);
@@ -48,7 +48,7 @@ bool dg_network_files_same(const struct dg_network_file a[DG_NETWORK_COUNT],
                            const struct dg_network_file b[DG_NETWORK_COUNT])
 {
     for (int id = 0; id < DG_NETWORK_COUNT; id++)
-        if (!same_file(&a[id], &b[id]))
+        if (!dg_network_file_same(&a[id], &b[id]))
             return false;
     return true;
 }

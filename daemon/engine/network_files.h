@@ -50,6 +50,7 @@ void dg_network_files_open(struct dg_network_file files[DG_NETWORK_COUNT], const
 /* Accepts zeros. */
 void dg_network_files_close(struct dg_network_file files[DG_NETWORK_COUNT]);
 
+bool dg_network_file_same(const struct dg_network_file *a, const struct dg_network_file *b);
 bool dg_network_files_same(const struct dg_network_file a[DG_NETWORK_COUNT],
                            const struct dg_network_file b[DG_NETWORK_COUNT]);
 

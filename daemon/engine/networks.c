@@ -191,6 +191,20 @@ void dg_networks_add(struct dg_networks *networks, struct dg_net_job *job, struc
         dg_job_report(&job->base, DG_STAGE_QUEUED, 0, position);
 }
 
+void dg_networks_withdraw(struct dg_networks *networks, uint64_t client, struct dg_link *out)
+{
+    for (struct network *network = networks->all; network < networks->all + DG_NETWORK_COUNT; network++) {
+        if (network->running && network->running->base.client == client)
+            continue;
+        DG_EACH (link, &network->waiting) {
+            if (dg_job_of(link)->client != client || !dg_job_of(link)->outbox)
+                continue;
+            dg_list_remove(link);
+            dg_list_append(out, link);
+        }
+    }
+}
+
 /* If it yields, the job waits again, ahead of its client's other jobs. */
 static void stop_running(struct network *network, bool yields)
 {

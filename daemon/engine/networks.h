@@ -29,6 +29,10 @@ void dg_networks_destroy(struct dg_networks *networks);
 
 /* Its network is usable. The job is appended to `finished` once it has ended. */
 void dg_networks_add(struct dg_networks *networks, struct dg_net_job *job, struct dg_link *finished);
+/* Moves the client's waiting jobs to the end of `out`, to be added again. Those behind a running job of the
+ * client stay, so that they keep their order if it yields. So do the tower's, which have no outbox and may
+ * serve other clients too. */
+void dg_networks_withdraw(struct dg_networks *networks, uint64_t client, struct dg_link *out);
 void dg_networks_drop_cancelled(struct dg_networks *networks);
 void dg_networks_fail_all(struct dg_networks *networks, const struct dg_fault *fault);
 bool dg_networks_busy(const struct dg_networks *networks);

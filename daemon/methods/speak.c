@@ -5,7 +5,7 @@
 #include "daemon/jobs/speak_job.h"
 #include "daemon/methods/methods.h"
 
-enum { MOST_PHONEME_BYTES = 16 << 10 };
+enum { MOST_PHONEME_BYTES = 16 << 10 };           /* without `stream` */
 enum { SYMBOL_BYTES = 4 * DG_FRAME_SAMPLES * 2 }; /* of sound; speech takes under three frames a symbol */
 
 static int read_voice(struct dg_voice_mix *mix, const struct dg_voices *voices, struct dg_request *request)
@@ -33,9 +33,9 @@ static int read_phonemes(struct dg_buffer *ids, const struct dg_voices *voices, 
     struct dg_string phonemes = request->options[DG_OPTION_PHONEMES].text;
     if (dg_request_require(request, DG_OPTION_PHONEMES))
         return -1;
-    if (phonemes.length > MOST_PHONEME_BYTES)
-        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST,
-                         "phonemes has over %d bytes; send a sentence at a time", MOST_PHONEME_BYTES);
+    if (!request->stream && phonemes.length > MOST_PHONEME_BYTES)
+        return dg_refuse(&request->fault, DG_CODE_BAD_REQUEST, "phonemes of over %d bytes need stream",
+                         MOST_PHONEME_BYTES);
     dg_symbols_encode(ids, voices, phonemes);
     if (ids->failed)
         return dg_refuse_for_memory(&request->fault);
@@ -52,6 +52,7 @@ int dg_method_speak(struct dg_request *request)
     double speed;
     bool failed = dg_network_require(file, &request->fault) || read_voice(&mix, file->description, request) ||
                   read_speed(&speed, request) || read_phonemes(&ids, file->description, request);
+    request->job_bytes += ids.size;
     if (!failed && !request->stream)
         request->job_bytes +=
             MIN((size_t)((double)ids.size * SYMBOL_BYTES / speed), DG_MOST_RESULT_SOUND_BYTES);

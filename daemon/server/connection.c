@@ -42,6 +42,12 @@ static void set_buffered(struct dg_connection *connection, size_t bytes)
     connection->buffered_bytes = bytes;
 }
 
+static void set_paused(struct dg_connection *connection, bool paused)
+{
+    if (connection->server->engine)
+        dg_engine_pause(connection->server->engine, &connection->pause, paused);
+}
+
 void dg_connection_close(struct dg_connection *connection, const struct dg_fault *cause)
 {
     if (connection->closed)
@@ -52,6 +58,7 @@ void dg_connection_close(struct dg_connection *connection, const struct dg_fault
     DG_EACH (link, &connection->requests) {
         dg_request_abandon(DG_CONTAINER(link, struct dg_request, link));
     }
+    set_paused(connection, false);
     dg_list_remove(&connection->link);
     dg_list_remove(&connection->unflushed_link);
     connection->server->connection_count--;
@@ -256,6 +263,7 @@ static void flush(struct dg_connection *connection)
         limit_buffers(connection);
     if (connection->closed)
         return;
+    set_paused(connection, dg_send_queue_backlog(queue) > DG_PAUSE_BACKLOG_BYTES);
 
     int events = queue->unsent.size ? UV_WRITABLE : 0;
     if (!is_choked(connection) && connection->frames_wait)
@@ -311,7 +319,7 @@ int dg_connection_open(struct dg_server *server, int fd, struct dg_fault *fault)
         return -1;
     }
     connection->server = server;
-    connection->number = ++server->connections_ever;
+    connection->number = connection->pause.client = ++server->connections_ever;
     connection->account = account;
     connection->cache_space.user = peer.uid;
     connection->process = peer.pid;

@@ -39,8 +39,10 @@ enum {
      * up nobody else's. */
     DG_MAX_ON_POOL = 2,
 
-    /* What may wait for one client to read it: before it loses drafts, and before it is `too_slow`. */
+    /* What may wait for one client to read it: before it loses drafts, before its speech and pictures pause,
+     * and before its text is `too_slow`. */
     DG_DRAFT_BACKLOG_BYTES = 64 << 10,
+    DG_PAUSE_BACKLOG_BYTES = 1 << 20, /* 22 s of sound */
     DG_BACKLOG_BYTES = 16 << 20,
 
     DG_MAX_AFTER_STEPS = 64,

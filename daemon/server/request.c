@@ -366,7 +366,8 @@ static void take_event(struct dg_request *request, const struct dg_note *note)
     const struct dg_send_queue *queue = &request->connection->output;
     if (note->kind == DG_NOTE_DRAFT && dg_send_queue_lags(queue))
         return;
-    if (dg_send_queue_backlog(queue) > DG_BACKLOG_BYTES) {
+    if (request->job->kind == DG_TEXT_JOB &&
+        dg_send_queue_backlog(queue) > DG_BACKLOG_BYTES) { /* the others pause */
         request->too_slow = true;
         dg_request_cancel(request);
         return;

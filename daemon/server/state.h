@@ -59,6 +59,7 @@ struct dg_connection {
     struct dg_scanner scanner;
     bool frames_wait; /* `input` may hold whole ones, left for a later iteration or until the client reads */
     struct dg_send_queue output;
+    struct dg_pause pause;
     size_t buffered_bytes; /* its share of the server's */
     double lean_ms;        /* when that share was last small */
 

@@ -14,7 +14,7 @@ import pytest
 
 from account import Account
 from gateway import KEY, Gateway, fast_daemon
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, TINY_MODEL, fall_behind, wait_until
 from mock_hub import MockHub
 from protocol import TIMEOUT, RemoteError
 
@@ -114,6 +114,37 @@ def test_an_editor_is_served_during_a_drawing_and_cancelling_stops_it(painter):
     result = client.result(request)
     assert result["finish"] == "cancelled"
     assert result["usage"]["output_tokens"] < 10 * CELLS
+
+
+@pytest.mark.parametrize("ring", [False, True])
+def test_a_client_that_is_behind_is_waited_for_and_stalls_nobody(janus, tmp_path, ring):
+    model, config = shutil.copy(TINY_MODEL, tmp_path / "model.gguf"), tmp_path / "config"
+    config.write_text(f"model = {TINY_MODEL}")
+    with fast_daemon("--pictures", janus, "--config", config, model=None) as daemon:
+        slow, left, other = daemon.connect(ring), daemon.connect(), daemon.connect()
+        fall_behind(slow, other, 1 << 20)
+        fall_behind(left, other, 1 << 20)
+
+        def await_requests(count):
+            wait_until(lambda: len(other.call("status")["request_list"]) == count, f"{count} requests")
+
+        requests = []
+        for i in range(5):
+            requests.append(slow.send("draw", grid=[[i]], stream=True))
+            await_requests(i + 1)  # or the pool might change their order
+        left.send("draw", grid=[[1]])
+        await_requests(6)
+        other.call("unload")
+        config.write_text(f"model = {model}")
+        other.call("reload")
+        assert other.call("draw", grid=[[1]])["finish"] == "stop"
+        slow.send("cancel", id=requests[2])
+        await_requests(5)
+        assert other.call("status")["networks"]["pictures"]["jobs"] == 1
+
+        assert [slow.result(i)["finish"] for i in requests] == ["stop", "stop", "cancelled", "stop", "stop"]
+        assert [i for i in slow.responses if i in requests] == [requests[i] for i in (2, 0, 1, 3, 4)]
+        assert daemon.stop() == 0  # with a request that is still paused
 
 
 def test_a_damaged_or_absent_file_fails_only_drawing(janus, tmp_path):

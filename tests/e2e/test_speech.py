@@ -7,7 +7,7 @@ import wave
 import pytest
 
 from account import Account
-from harness import BUILD, CONFORMANCE, DEMO_MODEL, Daemon
+from harness import BUILD, CONFORMANCE, DEMO_MODEL, Daemon, fall_behind
 from mock_hub import MockHub
 from protocol import RemoteError, user
 
@@ -104,12 +104,15 @@ def test_a_sentence_has_the_spectrum_that_onnxruntime_gives(speaking, published,
         ({"phonemes": "a", "voice": "af_heart+"}, "no voice ''"),
         ({"phonemes": "a", "speed": 0.2}, "from 0.25 to 4"),
         ({"phonemes": "$ 漢"}, "no symbol"),
-        ({"phonemes": "a" * 20000}, "a sentence at a time"),
+        ({"phonemes": "a" * 20000}, "need stream"),
     ]:
         with pytest.raises(RemoteError, match=cause):
             client.call("speak", **options)
 
-    request = client.send("speak", phonemes=PHONEMES * 30, stream=True)
+
+def test_text_is_served_during_speech_and_cancelling_stops_it(speaking):
+    client = speaking.connect()
+    request = client.send("speak", phonemes=PHONEMES * 3000, stream=True)
     other = client.call("generate", messages=user("Count from 7 to 9"), priority="interactive")
     assert "8" in other["text"] and client.call("cancel", id=request)
     assert client.result(request)["finish"] == "cancelled"
@@ -161,6 +164,19 @@ def test_a_job_goes_on_where_it_yielded(speaking):
 
     first, second = "jˈɛs.", "ti" * 253  # together too long for one pass
     assert say(f"{first} {second}") == say(first) + say(second)
+
+
+@pytest.mark.slow
+def test_a_stream_waits_for_its_listener_however_far_behind(speaking):
+    slow, other = speaking.connect(), speaking.connect()
+    request = slow.send("speak", phonemes=f"jˈɛs. {'ti' * 253} jˈɛs.", speed=4, stream=True)  # three passes
+    fall_behind(slow, other, 16 << 20)
+    other.call("unload")  # which waits for the pass that is running
+    assert len(other.call("status")["request_list"]) == 1
+    expected = other.call("speak", phonemes="jˈɛs.", speed=4)["samples"]
+    assert slow.result(request)["finish"] == "stop"
+    first, _, last = (event["samples"] for event in slow.events[request] if event["type"] == "sound")
+    assert first == last == expected
 
 
 @pytest.mark.slow

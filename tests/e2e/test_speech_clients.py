@@ -166,7 +166,7 @@ def test_sound_that_is_held_counts_against_the_gateway_s_memory(scripted_gateway
 
 def test_the_gateway_streams_and_a_client_that_leaves_cancels(scripted_gateway, scripted):
     connection = scripted_gateway.send(
-        SPEECH, {"input": "One. Two.", "voice": "onyx", "response_format": "pcm"}
+        SPEECH, {"input": "One. Two. " * 10_000, "voice": "onyx", "response_format": "pcm"}
     )
     assert "voice" not in speak(scripted)
     response = connection.getresponse()
@@ -182,7 +182,6 @@ def test_the_gateway_streams_and_a_client_that_leaves_cancels(scripted_gateway, 
     [
         ({}, "input"),
         ({"input": " "}, "input"),
-        ({"input": "é" * 4097}, "input"),
         ({"input": "Hello. 你好世界。"}, "input"),
         ({"input": "a", "response_format": "aac"}, "response_format"),
         ({"input": "a", "stream_format": "sse"}, "stream_format"),

@@ -1,14 +1,11 @@
 /* OpenAI's /v1/audio/speech. A sentence is spoken when the client has taken the one before. */
 #include <math.h>
 #include <stdlib.h>
-#include <unistr.h>
 
 #include "client/common/speech/encoder.h"
 #include "client/common/speech/phonemes.h"
 #include "client/common/speech/prose.h"
 #include "client/http/api/answers.h"
-
-enum { MOST_CHARACTERS = 4096 };
 
 /* Five of OpenAI's voices have namesakes. The others get one of the same sex. */
 static const char *const aliases[][2] = {
@@ -64,14 +61,13 @@ static const struct dg_sound_format *read_format(const struct dg_json_field *bod
 }
 
 /* All of it is checked first, since there is no way to refuse once sound has been sent. */
-static void read_input(struct speech *speech, const struct dg_json_field *body)
+static void read_input(struct speech *speech, struct dg_exchange *exchange)
 {
+    const struct dg_json_field *body = &exchange->body;
     struct dg_json_field field = dg_member(body, "input");
     const json_t *input = dg_demand(&field, JSON_STRING);
     struct dg_string text = {json_string_value(input), json_string_length(input)}, sentence;
-    if (input && u8_mbsnlen((const uint8_t *)text.bytes, text.length) > MOST_CHARACTERS)
-        dg_reject(&field, "bad_request", "has more than %d characters", MOST_CHARACTERS);
-    if (body->error->status)
+    if (body->error->status || !dg_exchange_charge(exchange, 2 * text.length))
         return;
     struct dg_prose trial = {.at_end = true};
     struct dg_buffer spelled = {0};
@@ -160,7 +156,7 @@ json_t *dg_answer_speech(struct dg_exchange *exchange, struct dg_generation *gen
     };
     exchange->producer = &speech->producer;
     const struct dg_sound_format *format = read_format(body);
-    read_input(speech, body);
+    read_input(speech, exchange);
     /* The daemon says best why it has no voices. */
     if (!exchange->error.status && !dgemma_count(dgemma_get(dgemma_hello(exchange->daemon), "voices")))
         json_decref(dg_exchange_call(exchange, "speak", NULL));

@@ -16,6 +16,8 @@
 
 enum {
     IDLE_S = 120,
+    LISTENING_S =
+        3600, /* the sockets' buffers hold many minutes of sound, which a player takes as it plays */
     HEADER_BYTES = 64 << 10,
     /* A refused body is read up to this size, as many clients do not listen until they have sent it all. */
     DRAINED_BYTES = 2 * DG_BODY_BYTES,
@@ -155,6 +157,11 @@ static enum MHD_Result respond_with_stream(struct request *request, const char *
     return respond(request, MHD_HTTP_OK, media_type, response);
 }
 
+static void set_timeout(struct MHD_Connection *connection, unsigned seconds)
+{
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
 static enum MHD_Result respond_with_turn(struct request *request)
 {
     struct dg_generation *generation = &request->generation;
@@ -211,8 +218,10 @@ static enum MHD_Result answer(struct request *request)
     json_t *body = run_route(request);
     if (!*failed && !request->route->answer)
         return respond_with_turn(request);
-    if (!*failed && exchange->producer)
+    if (!*failed && exchange->producer) {
+        set_timeout(request->connection, LISTENING_S);
         return respond_with_stream(request, exchange->media_type);
+    }
     if (!*failed && exchange->media_type)
         return respond_with_output(request, MHD_HTTP_OK, exchange->media_type);
     return respond_with_json(request, body);
@@ -403,6 +412,7 @@ static void finish(void *gateway, struct MHD_Connection *connection, void **cont
     if (request->admitted)
         dg_connections_dismiss(connections);
     dg_connections_mark(connections, connection, DG_IDLE);
+    set_timeout(connection, IDLE_S);
     free(request);
     *context = NULL;
 }

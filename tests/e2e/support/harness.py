@@ -49,6 +49,20 @@ def wait_until(condition, what):
     return value
 
 
+def fall_behind(client, observer, size):
+    """Leave over `size` bytes waiting in the daemon for `client`, until it next reads."""
+    name = str(id(client))
+    client.call("hello", client=name)
+    tokens = client.call("tokenize", text="<|channel>", special=True)["tokens"][-1:] * 50_000
+
+    def entry():
+        return next(row for row in observer.call("status")["client_list"] if row["name"] == name)
+
+    while (before := entry()["backlog_bytes"]) <= size:
+        client.send("detokenize", tokens=tokens)
+        wait_until(lambda: entry()["backlog_bytes"] > before, "the answer")
+
+
 class Daemon:
     """A dgemmad in a folder of its own. `wait` is "ready", "listening" or None."""
 
