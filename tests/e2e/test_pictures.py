@@ -14,9 +14,9 @@ import pytest
 
 from account import Account
 from gateway import KEY, Gateway, fast_daemon
-from harness import BUILD, SOURCE, TINY_MODEL, fall_behind, wait_until
+from harness import BUILD, SOURCE, TINY_MODEL, TINY_VISION, fall_behind, wait_until
 from mock_hub import MockHub
-from protocol import TIMEOUT, RemoteError
+from protocol import TIMEOUT, RemoteError, user
 
 TINY = SOURCE / "tests/data/tiny-janus"
 HERON = json.loads((TINY / "cases.json").read_text())["cases"][0]
@@ -114,6 +114,22 @@ def test_an_editor_is_served_during_a_drawing_and_cancelling_stops_it(painter):
     result = client.result(request)
     assert result["finish"] == "cancelled"
     assert result["usage"]["output_tokens"] < 10 * CELLS
+
+
+def test_text_passes_images_that_wait_for_a_drawing(janus):
+    with fast_daemon("--pictures", janus, "--vision", TINY_VISION) as daemon:
+        artist, viewer = daemon.connect(), daemon.connect()
+        drawing = artist.send("draw", stream=True, **LONG)
+        while artist.next_event(drawing, "progress")["stage"] != "generating":
+            pass
+        messages = user([{"type": "image", "width": 1, "height": 1, "pixels": b"rgb"}])
+        options = {"messages": messages, "image_tokens": 70, "max_tokens": 1, "steps": 1, "stream": True}
+        looks = [viewer.send("generate", **options) for _ in range(viewer.call("status")["seats"] + 1)]
+        for look in looks:
+            viewer.next_event(look, "progress")
+        assert daemon.connect().call("generate", prompt="a", max_tokens=1, steps=1)["finish"]
+        assert artist.call("cancel", id=drawing) and artist.result(drawing)["finish"] == "cancelled"
+        assert all(viewer.result(look)["usage"]["steps"] for look in looks)
 
 
 @pytest.mark.parametrize("ring", [False, True])
