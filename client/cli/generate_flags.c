@@ -49,8 +49,7 @@ const struct dg_flag dg_sampler_flags[] = {
 };
 
 const struct dg_flag dg_delivery_flags[] = {
-    {"priority", 0, DG_FLAG_CHOICE, "interactive|normal|background", "priority",
-     "the place in the daemon's queue"},
+    {DG_PRIORITY_FLAG},
     {"no-canvas", 0, DG_FLAG_SWITCH, NULL, NULL, "print only final text on a terminal"},
     {"stats", 0, DG_FLAG_SWITCH, NULL, NULL, "print token counts and times on standard error"},
     {0},

@@ -34,6 +34,11 @@ struct dg_flag {
     const char *help;
 };
 
+/* The members of a flag that several commands have. */
+#define DG_PRIORITY_FLAG                                                        \
+    "priority", 0, DG_FLAG_CHOICE, "interactive|normal|background", "priority", \
+        "the place in the daemon's queue"
+
 struct dg_flag_group {
     const char *title; /* NULL ends a list */
     const struct dg_flag *flags;

@@ -23,8 +23,7 @@ static const struct dg_flag flags[] = {
     {"force", 0, DG_FLAG_SWITCH, NULL, NULL, "write over a file that exists"},
     {"play", 0, DG_FLAG_SWITCH, NULL, NULL, "play the sound even if standard output is not a terminal"},
     {"voices", 0, DG_FLAG_SWITCH, NULL, NULL, "list the voices, the usual one first"},
-    {"priority", 0, DG_FLAG_CHOICE, "interactive|normal|background", "priority",
-     "the place in the daemon's queue"},
+    {DG_PRIORITY_FLAG},
     {0},
 };
 

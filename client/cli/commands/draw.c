@@ -26,8 +26,7 @@ static const struct dg_flag flags[] = {
      "of the first picture; the others count on from it (default: a new one)"},
     {"guidance", 0, DG_FLAG_NUMBER, "W", "guidance", "how closely to follow the prompt (default: 5)"},
     {"temperature", 0, DG_FLAG_NUMBER, "T", "temperature", "0 always takes the likeliest token (default: 1)"},
-    {"priority", 0, DG_FLAG_CHOICE, "interactive|normal|background", "priority",
-     "the place in the daemon's queue"},
+    {DG_PRIORITY_FLAG},
     {0},
 };
 

@@ -24,8 +24,7 @@ static const struct dg_flag flags[] = {
     {"first", 0, DG_FLAG_CHOICE, "question|text", "first", "the part that other picks share, to be cached"},
     {"seed", 0, DG_FLAG_COUNT, "N", "seed", "of the noise on the canvas (default: 0)"},
     {"width", 0, DG_FLAG_COUNT, "N", "width", "tokens on the canvas (default: 16)"},
-    {"priority", 0, DG_FLAG_CHOICE, "interactive|normal|background", "priority",
-     "the place in the daemon's queue"},
+    {DG_PRIORITY_FLAG},
     {0},
 };
 
