@@ -3,7 +3,7 @@
 #ifndef DG_DAEMON_ENGINE_ENGINE_STATE_H
 #define DG_DAEMON_ENGINE_ENGINE_STATE_H
 
-#include "daemon/engine/engine.h"
+#include "daemon/engine/engine_types.h"
 #include "daemon/engine/soft_tokens.h"
 
 struct dg_observation {
