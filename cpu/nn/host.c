@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/size_text.h"
 
 enum { ALIGNMENT = 64 };
 
@@ -10,8 +11,7 @@ void *dg_host_allocate(uint64_t bytes, struct dg_error *error)
 {
     void *memory = aligned_alloc(ALIGNMENT, (bytes / ALIGNMENT + 1) * ALIGNMENT);
     if (!memory)
-        dg_error_set(error, DG_NO_MEMORY, "out of memory for %llu bytes of a network",
-                     (unsigned long long)bytes);
+        dg_error_set(error, DG_NO_MEMORY, "out of memory for %s of a network", dg_size_text(bytes).text);
     return memory;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/size_text.h"
 #include "base/sizes.h"
 #include "gpu/gemma/experts.h"
 #include "gpu/gemma/f16_scales.h"
@@ -55,11 +56,11 @@ static int check_host_room(const struct dg_gpu *gpu, struct dg_error *error)
         bytes += footprint(&gpu->backend, gpu->model, &gpu->capacity);
     if (bytes <= features->host_free_bytes)
         return 0;
-    return dg_fail(
-        error, DG_NO_MEMORY,
-        "not enough memory: with the experts that do not fit on %.200s, the model needs %llu bytes of "
-        "host memory, but the driver has %llu free",
-        features->info.name, (unsigned long long)bytes, (unsigned long long)features->host_free_bytes);
+    return dg_fail(error, DG_NO_MEMORY,
+                   "not enough memory: with the experts that do not fit on %.200s, the model needs %s of "
+                   "host memory, but the driver has %s free",
+                   features->info.name, dg_size_text(bytes).text,
+                   dg_size_text(features->host_free_bytes).text);
 }
 
 /* Compiles every kernel that a batch of any size can use, so that no request waits for the compiler. */

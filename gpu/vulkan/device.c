@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/size_text.h"
 
 enum { AWAKE_MS = 3 }; /* waking from a wait in the kernel takes as long as some of a layer's stages */
 
@@ -182,9 +183,9 @@ int dg_gpu_buffer_create(struct dg_gpu_buffer *buffer, struct dg_vulkan *device,
 {
     *buffer = (struct dg_gpu_buffer){0};
     if (size > device->features.max_allocation)
-        return dg_fail(error, DG_NO_MEMORY, "a buffer of %llu bytes is needed, but %s allows at most %llu",
-                       (unsigned long long)size, device->features.info.name,
-                       (unsigned long long)device->features.max_allocation);
+        return dg_fail(error, DG_NO_MEMORY, "a buffer of %s is needed, but %s allows at most %s",
+                       dg_size_text(size).text, device->features.info.name,
+                       dg_size_text(device->features.max_allocation).text);
     uint32_t families[] = {device->features.queue_family, device->features.copy_family};
     VkBufferCreateInfo create = {
         DG_VK_TYPE(BUFFER_CREATE_INFO),

@@ -50,6 +50,7 @@ def test_a_working_daemon(user, daemon):
 def test_a_fresh_machine(user):
     set_devices(user, GPU | {"auto": False, "lacking": "16-bit storage"})
     text = user.run("doctor", status=1, DGEMMA_VRAM="1G").stdout
+    assert "systemctl" not in text, "it has no units"
     for line in ("lacks 16-bit storage", "no usable GPU", "FAIL  socket   no daemon", "fix: dgemma pull"):
         assert line in text
     assert "warn  memory   Q4_K_M will not load: not enough memory" in text and "smaller quant" not in text

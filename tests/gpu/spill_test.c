@@ -213,8 +213,8 @@ START_TEST(a_full_host_is_named_with_both_sizes)
     features_of(backend)->host_free_bytes = 12345;
     ck_assert_int_eq(backend->ops->load(backend, rig.model, &rig.capacity, NULL, NULL, &error), -1);
     ck_assert_int_eq(error.kind, DG_NO_MEMORY);
-    ck_assert_msg(strstr(error.message, "bytes of host memory") && strstr(error.message, "12345"), "%s",
-                  error.message);
+    ck_assert_msg(strstr(error.message, "iB of host memory") && strstr(error.message, "has 12.1 KiB free"),
+                  "%s", error.message);
     test_rig_close(&rig);
     test_arena_free(&arena);
 }

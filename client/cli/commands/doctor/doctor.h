@@ -15,6 +15,7 @@ struct dg_doctor {
     json_t *report;
     bool failed;
     bool has_gpu;         /* a usable one that is not software */
+    bool has_units;       /* systemd runs, and knows the daemon */
     bool per_gpu;         /* the services in use are dgemmad@N */
     bool cannot_start;    /* a service answered only to say so */
     json_t *daemon;       /* the `status` of the daemon that answers, or NULL */

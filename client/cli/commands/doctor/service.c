@@ -40,15 +40,14 @@ static struct unit_state state_of(const char *scope, const char *name, const cha
 }
 
 /* Returns whether the units of that name, which may be a pattern, are in use. */
-static bool check_units(struct dg_doctor *doctor, const char *whose, const char *scope, const char *name,
-                        bool *installed)
+static bool check_units(struct dg_doctor *doctor, const char *whose, const char *scope, const char *name)
 {
     char fix[PATH_MAX];
     struct unit_state socket = state_of(scope, name, "socket"), service = state_of(scope, name, "service");
     bool failed =
         !strcmp(socket.text, "failed") || !strcmp(service.text, "failed") || !strcmp(service.text, LOOPING);
     bool running = !strcmp(socket.text, "active") || !strncmp(service.text, "activ", strlen("activ"));
-    *installed |= socket.text[0] || service.text[0];
+    doctor->has_units |= socket.text[0] || service.text[0];
     dg_path(fix, "see why with 'journalctl %s -e -u %s', then 'systemctl %s restart %s.socket %s'", scope,
             name, scope, name, name);
     if (failed || running)
@@ -58,25 +57,24 @@ static bool check_units(struct dg_doctor *doctor, const char *whose, const char 
     return failed || running;
 }
 
-static bool check_scope(struct dg_doctor *doctor, const char *whose, const char *scope, bool *installed)
+static bool check_scope(struct dg_doctor *doctor, const char *whose, const char *scope)
 {
-    if (check_units(doctor, whose, scope, "dgemmad", installed))
+    if (check_units(doctor, whose, scope, "dgemmad"))
         return true;
-    bool used = check_units(doctor, whose, scope, "dgemmad@*", installed);
+    bool used = check_units(doctor, whose, scope, "dgemmad@*");
     doctor->per_gpu |= used;
     return used;
 }
 
 void dg_check_service(struct dg_doctor *doctor)
 {
-    bool installed = false;
-    bool user = check_scope(doctor, "user's", "--user", &installed);
-    bool system = check_scope(doctor, "system's", "--system", &installed);
+    bool user = check_scope(doctor, "user's", "--user");
+    bool system = check_scope(doctor, "system's", "--system");
     if (user && system)
         dg_report(doctor, "service", DG_WARN,
                   "keep one: systemctl --user disable --now dgemmad.socket dgemmad",
                   "two services may each load a model");
-    else if (!user && !system && installed)
+    else if (!user && !system && doctor->has_units)
         dg_report(doctor, "service", DG_WARN, START_FIX, "the units are installed, but not started");
     else if (!user && !system)
         dg_report(doctor, "service", DG_WARN,
@@ -110,6 +108,8 @@ static const char *cure(const struct dg_doctor *doctor, const dgemma_error *erro
         return "read the daemon's log, and restart it";
     if (dg_is_shut_out(dgemma_error_message(error)))
         return DG_JOIN_CURE;
+    if (!doctor->has_units)
+        return "run dgemmad";
     return doctor->per_gpu ? "name one GPU's socket, as in --socket /run/dgemma/socket-0" : START_FIX;
 }
 
