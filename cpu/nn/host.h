@@ -29,6 +29,9 @@ struct dg_nn *dg_host_open(const struct dg_nn_backend *backend, struct dg_device
 int dg_host_load_tables(struct dg_nn *nn, struct dg_error *error);
 int dg_host_run_piece(struct dg_nn_list *list, uint32_t piece, dg_compute_fn *compute);
 
+/* signal.c: those rows of the result, for the kinds from DG_NN_PHASES on. */
+void dg_host_signal(const struct dg_nn_op *op, uint32_t first, uint32_t end);
+
 /* As in struct dg_nn_backend. Closing frees each layer's `held` too. */
 int dg_host_create_state(struct dg_nn *nn, struct dg_nn_storage *state, struct dg_error *error);
 void dg_host_destroy_state(struct dg_nn *nn, struct dg_nn_storage *state);

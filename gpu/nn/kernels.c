@@ -2,7 +2,7 @@
 #include "gpu/nn/lowering.h"
 
 enum { MOMENT_THREADS = 128, MIN_PART_ROWS = 64, MAX_PARTS = 512 };
-enum { CLEAR_THREADS = 128, CLEAR_WORKGROUPS = 1024 };
+enum { CLEAR_THREADS = 128, CLEAR_WORKGROUPS = 1024, SIGNAL_THREADS = 128 };
 
 /* Moments. `span` is the rows of a part, and the second kernel has the parts as `picks`. */
 
@@ -76,6 +76,28 @@ static void dispatch_lstm(struct dg_commands *commands, const struct dg_gpu_nn *
                          sizeof args);
 }
 
+static void dispatch_signal(struct dg_commands *commands, const struct dg_nn_op *op)
+{
+    struct dg_nn_signal_args args = {
+        .x = dg_nn_address(op->x),
+        .table = dg_nn_address(op->turns),
+        .weights = dg_nn_address(op->gain),
+        .outputs = dg_nn_address(op->out),
+        .x_stride = op->x.stride,
+        .rows = op->x.rows,
+        .channels = op->channels,
+        .width = op->turns.channels,
+        .span = op->span,
+        .items = op->kind == DG_NN_PHASES ? op->channels : op->rows * dg_ceil_div(op->channels, 2),
+        .scale = op->scale,
+        .shift = op->shift,
+        .epsilon = op->epsilon};
+    struct dg_kernel kernel = {&dg_nn_signal_shader,
+                               {.threads = SIGNAL_THREADS, .epilogue = op->kind - DG_NN_PHASES}};
+    dg_commands_dispatch(commands, &kernel, grid_of(dg_ceil_div(args.items, SIGNAL_THREADS), 1), &args,
+                         sizeof args);
+}
+
 void dg_gpu_nn_lower(struct dg_nn_list *list, struct dg_nn_op *op)
 {
     if (op->kind == DG_NN_MAP && dg_gpu_nn_fold_into_few_rows(list, op))
@@ -110,7 +132,9 @@ int dg_gpu_nn_dispatch(struct dg_commands *commands, struct dg_gpu_nn_list *list
         dg_gpu_nn_dispatch_attention(commands, gpu, op);
     else if (op->kind == CLEAR)
         dg_gpu_nn_dispatch_clear(commands, dg_nn_address(op->out), op->out.storage->values, DG_NN_UNWRITTEN);
-    else
+    else if (op->kind == DG_NN_LSTM)
         dispatch_lstm(commands, gpu, op);
+    else
+        dispatch_signal(commands, op);
     return 0;
 }

@@ -58,6 +58,11 @@ enum dg_nn_kind {
     DG_NN_MOMENTS, /* `out` [2][channels]: the factors and the terms that make a group norm of `x` */
     DG_NN_ATTENTION,
     DG_NN_LSTM,
+    /* Signals. `span` is the samples to a row of a pitch or a spectrum. */
+    DG_NN_PHASES, /* in radians, of each harmonic of the pitch `x`, at `scale` samples a second */
+    DG_NN_SINES,  /* of the phases `turns`, weighed by `gain`, where the pitch `x` is above `shift` */
+    DG_NN_STFT,   /* `turns` [2 · bins][window] has the windowed cosines, and then the sines */
+    DG_NN_INVERSE_STFT,
     DG_NN_OWN_KINDS, /* from here on, a back end's */
 };
 

@@ -238,4 +238,23 @@ enum { DG_NN_MAX_LSTM = 512 };
 struct dg_nn_tensor dg_nn_lstm(struct dg_nn_list *list, const struct dg_nn_layer *recurrent,
                                struct dg_nn_tensor gates);
 
+/* Sound, in f32 on every device. It has one channel, and a row is a sample. */
+
+/* The sum of the harmonics of `pitch` [rows][1], in Hz, by the row `weights`; 0 where the pitch is at most
+ * `least`. A row lasts `step` samples, and phases are straight between the rows' middles. They grow to
+ * millions of radians in f32, and round as onnxruntime's do. */
+struct dg_nn_tensor dg_nn_harmonics(struct dg_nn_list *list, struct dg_nn_tensor pitch,
+                                    struct dg_nn_tensor weights, uint32_t step, uint32_t rate, float least);
+
+enum { DG_NN_MAX_WINDOW = 64 };
+
+/* The Fourier transform under an even Hann window, centred on every `hop`-th sample, with the ends reflected.
+ * A row has window/2 + 1 magnitudes, and then their angles. Parts within rounding of 0 count as 0 in those.
+ */
+struct dg_nn_tensor dg_nn_stft(struct dg_nn_list *list, struct dg_nn_tensor x, uint32_t window, uint32_t hop);
+
+/* The way back, as iSTFTNet has it: from logarithms of magnitudes, and values whose sines are the angles. The
+ * windows overlap, and nothing is divided by their sum. */
+struct dg_nn_tensor dg_nn_inverse_stft(struct dg_nn_list *list, struct dg_nn_tensor x, uint32_t hop);
+
 #endif

@@ -395,6 +395,70 @@ struct dg_nn_tensor dg_nn_lstm(struct dg_nn_list *list, const struct dg_nn_layer
                        recurrent->shape.inputs == cells && recurrent->outputs == gates.channels);
 }
 
+struct dg_nn_tensor dg_nn_harmonics(struct dg_nn_list *list, struct dg_nn_tensor pitch,
+                                    struct dg_nn_tensor weights, uint32_t step, uint32_t rate, float least)
+{
+    struct dg_nn_op op = {.kind = DG_NN_PHASES,
+                          .name = "harmonics",
+                          .x = pitch,
+                          .rows = pitch.rows,
+                          .channels = weights.channels,
+                          .span = step,
+                          .scale = (float)rate,
+                          .shift = least};
+    op.turns =
+        emit_if(list, &op, pitch.channels == 1 && weights.rows == 1 && step <= DG_NN_MAX_ROWS / pitch.rows);
+    op.kind = DG_NN_SINES;
+    op.gain = weights;
+    op.rows *= step;
+    op.channels = 1;
+    return emit(list, &op);
+}
+
+/* The first and the last bin are real, and stand for no mirror image. */
+static struct dg_nn_tensor fourier(struct dg_nn_list *list, struct dg_nn_op *op, uint32_t window)
+{
+    uint32_t bins = window / 2 + 1;
+    float *table = dg_nn_own_input(list, &op->turns, 2 * bins, window);
+    for (uint32_t at = 0; table && at < bins * window; at++) {
+        uint32_t bin = at / window, j = at % window;
+        bool real = bin == 0 || bin == bins - 1;
+        double size = pow(sin(M_PI * j / window), 2), angle = 2 * M_PI * bin * j / window;
+        if (op->kind == DG_NN_INVERSE_STFT)
+            size *= (real ? 1.0 : 2.0) / window;
+        table[at] = (float)(size * cos(angle));
+        table[bins * window + at] = real ? 0 : (float)(-size * sin(angle));
+    }
+    return emit(list, op);
+}
+
+static bool is_window(uint32_t window, uint32_t hop)
+{
+    return window % 2 == 0 && window <= DG_NN_MAX_WINDOW && hop && hop <= window;
+}
+
+struct dg_nn_tensor dg_nn_stft(struct dg_nn_list *list, struct dg_nn_tensor x, uint32_t window, uint32_t hop)
+{
+    struct dg_nn_op op = {
+        .kind = DG_NN_STFT, .name = "STFT", .x = x, .channels = window + 2, .span = hop, .epsilon = 2e-7F};
+    if (!fits(list, op.name, x, x.channels == 1 && x.rows > window / 2 && is_window(window, hop)))
+        return DG_NN_NONE;
+    op.rows = x.rows / hop + 1;
+    return fourier(list, &op, window);
+}
+
+struct dg_nn_tensor dg_nn_inverse_stft(struct dg_nn_list *list, struct dg_nn_tensor x, uint32_t hop)
+{
+    struct dg_nn_op op = {.kind = DG_NN_INVERSE_STFT,
+                          .name = "inverse STFT",
+                          .x = x,
+                          .rows = (x.rows - 1) * hop,
+                          .channels = 1,
+                          .span = hop};
+    return fits(list, op.name, x, is_window(x.channels - 2, hop)) ? fourier(list, &op, x.channels - 2)
+                                                                  : DG_NN_NONE;
+}
+
 double dg_nn_work(const struct dg_nn_op *op)
 {
     double results = (double)op->rows * op->channels;

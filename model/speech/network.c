@@ -4,6 +4,7 @@
 #include <math.h>
 
 enum { WIDTH = DG_KOKORO_WIDTH, STYLE = DG_KOKORO_STYLE, ALBERT_LAYERS = 12 };
+enum { HOP = 5, LEAST_VOICED_HZ = 10 };
 
 static const float epsilon = 1e-5F, albert_epsilon = 1e-12F;
 
@@ -21,6 +22,12 @@ static struct styled for_sound(struct dg_nn_list *list, const struct dg_kokoro_v
 static struct styled for_prosody(struct dg_nn_list *list, const struct dg_kokoro_values *values)
 {
     return (struct styled){list, dg_nn_input(list, values->style + STYLE, 1, STYLE)};
+}
+
+static struct dg_nn_tensor tap(struct dg_nn_list *list, const struct dg_kokoro_values *values,
+                               const char *name, struct dg_nn_tensor x)
+{
+    return values->tap ? values->tap(list, name, x) : x;
 }
 
 /* The gain's 1 is in the layer's bias. */
@@ -79,29 +86,32 @@ static struct dg_nn_tensor albert(struct dg_nn_list *list, const struct dg_kokor
     return dg_nn_linear(list, w->narrow, x);
 }
 
-void dg_kokoro_append_encoders(struct dg_nn_list *list, const struct dg_kokoro *weights,
-                               const struct dg_kokoro_values *values)
+void dg_kokoro_append_timing(struct dg_nn_list *list, const struct dg_kokoro *weights,
+                             struct dg_kokoro_values *values)
 {
     struct styled s = for_prosody(list, values);
     struct dg_nn_tensor ids = dg_nn_input(list, values->ids, values->count, 1);
     struct dg_nn_tensor x = albert(list, &weights->albert, ids);
-    if (values->bert)
-        dg_nn_output(list, values->bert, x);
-    x = beside(list, x, s.style);
+    x = beside(list, tap(list, values, "bert", x), s.style);
     for (int i = 0; i < 3; i++) {
         struct dg_kokoro_norm norm = norm_of_style(s, weights->duration.norms[i]);
         x = beside(list, layer_norm(list, norm, lstm(list, weights->duration.lstms[i], x), epsilon), s.style);
     }
     dg_nn_output(list, values->prosody, x);
     x = dg_nn_linear(list, weights->duration.projection, lstm(list, weights->duration.last, x));
-    dg_nn_output(list, values->durations, dg_nn_activate(list, DG_NN_SIGMOID, x));
+    dg_nn_output(list, values->durations,
+                 tap(list, values, "length", dg_nn_activate(list, DG_NN_SIGMOID, x)));
+}
 
-    x = dg_nn_gather(list, weights->text.embedding, ids);
+static struct dg_nn_tensor encode_text(struct dg_nn_list *list, const struct dg_kokoro *weights,
+                                       struct dg_nn_tensor ids)
+{
+    struct dg_nn_tensor x = dg_nn_gather(list, weights->text.embedding, ids);
     for (int i = 0; i < 3; i++) {
         x = layer_norm(list, weights->text.norms[i], dg_nn_conv(list, weights->text.convs[i], x), epsilon);
         x = dg_nn_leaky_relu(list, x, 0.2F);
     }
-    dg_nn_output(list, values->text, lstm(list, weights->text.lstm, x));
+    return lstm(list, weights->text.lstm, x);
 }
 
 /* Frames */
@@ -126,37 +136,26 @@ static struct dg_nn_tensor block(struct styled s, const struct dg_kokoro_block *
     return dg_nn_affine(list, dg_nn_add(list, change, x), (float)M_SQRT1_2, 0);
 }
 
-/* Puts out the curve, and returns it with one value a frame. */
-static struct dg_nn_tensor curve(struct styled s, const struct dg_kokoro_curve *w, float *out,
-                                 struct dg_nn_tensor x)
+static struct dg_nn_tensor curve(struct styled s, const struct dg_kokoro_curve *w, struct dg_nn_tensor x)
 {
     for (int i = 0; i < 3; i++)
         x = block(s, &w->blocks[i], x);
-    x = dg_nn_linear(s.list, w->projection, x);
-    dg_nn_output(s.list, out, x);
-    return dg_nn_conv(s.list, w->halve, x);
+    return dg_nn_linear(s.list, w->projection, x);
 }
 
-void dg_kokoro_append_body(struct dg_nn_list *list, const struct dg_kokoro *weights,
-                           const struct dg_kokoro_values *values)
+static struct dg_nn_tensor body(struct styled s, const struct dg_kokoro *weights, struct dg_nn_tensor text,
+                                struct dg_nn_tensor pitch, struct dg_nn_tensor energy)
 {
-    struct styled s = for_prosody(list, values);
-    struct dg_nn_tensor places = dg_nn_input(list, values->places, values->frames, 1);
-    /* The gates' inputs are the same for all frames of a symbol. */
-    struct dg_nn_tensor x = dg_nn_input(list, values->prosody, values->count, WIDTH + STYLE);
-    x = dg_nn_gather(list, dg_nn_linear(list, weights->shared.input, x), places);
-    x = dg_nn_lstm(list, weights->shared.recurrent, x);
-    struct dg_nn_tensor pitch = curve(s, &weights->pitch, values->pitch, x);
-    struct dg_nn_tensor energy = curve(s, &weights->energy, values->energy, x);
-
-    s = for_sound(list, values);
-    x = dg_nn_gather(list, dg_nn_input(list, values->text, values->count, WIDTH), places);
-    struct dg_nn_tensor residual = dg_nn_linear(list, weights->residual, x);
-    x = block(s, &weights->encode, dg_nn_join(list, (struct dg_nn_tensor[]){x, pitch, energy}, 3));
+    struct dg_nn_list *list = s.list;
+    pitch = dg_nn_conv(list, weights->pitch.halve, pitch);
+    energy = dg_nn_conv(list, weights->energy.halve, energy);
+    struct dg_nn_tensor residual = dg_nn_linear(list, weights->residual, text);
+    struct dg_nn_tensor x =
+        block(s, &weights->encode, dg_nn_join(list, (struct dg_nn_tensor[]){text, pitch, energy}, 3));
     for (int i = 0; i < 4; i++)
         x = block(s, &weights->decode[i],
                   dg_nn_join(list, (struct dg_nn_tensor[]){x, residual, pitch, energy}, 4));
-    dg_nn_output(list, values->body, x);
+    return x;
 }
 
 /* The generator */
@@ -183,13 +182,18 @@ static struct dg_nn_tensor reflect(struct dg_nn_list *list, struct dg_nn_tensor 
     return dg_nn_gather(list, x, picks);
 }
 
-void dg_kokoro_append_generator(struct dg_nn_list *list, const struct dg_kokoro *weights,
-                                const struct dg_kokoro_values *values)
+static struct dg_nn_tensor source(struct dg_nn_list *list, const struct dg_kokoro *weights,
+                                  struct dg_nn_tensor pitch)
 {
-    struct styled s = for_sound(list, values);
-    struct dg_nn_tensor spectrum =
-        dg_nn_input(list, values->spectrum, dg_spectrum_rows(values->frames), DG_SPECTRUM_VALUES);
-    struct dg_nn_tensor x = dg_nn_input(list, values->body, 2 * values->frames, WIDTH);
+    struct dg_nn_tensor x = dg_nn_harmonics(list, pitch, dg_nn_affine(list, weights->harmonics, 0.1F, 0),
+                                            DG_FRAME_SAMPLES / 2, DG_SAMPLE_RATE, LEAST_VOICED_HZ);
+    return dg_nn_activate(list, DG_NN_TANH, dg_nn_add(list, x, weights->source_bias));
+}
+
+static struct dg_nn_tensor generate(struct styled s, const struct dg_kokoro *weights, struct dg_nn_tensor x,
+                                    struct dg_nn_tensor spectrum)
+{
+    struct dg_nn_list *list = s.list;
     for (int i = 0; i < 2; i++) {
         const struct dg_kokoro_round *w = &weights->rounds[i];
         x = dg_nn_conv(list, w->up, dg_nn_leaky_relu(list, x, 0.1F));
@@ -201,5 +205,28 @@ void dg_kokoro_append_generator(struct dg_nn_list *list, const struct dg_kokoro 
             sum = dg_nn_add(list, sum, snakes(s, &w->branches[j], x));
         x = dg_nn_affine(list, sum, 1.0F / 3, 0);
     }
-    dg_nn_output(list, values->post, dg_nn_conv(list, weights->post, dg_nn_leaky_relu(list, x, 0.01F)));
+    return dg_nn_conv(list, weights->post, dg_nn_leaky_relu(list, x, 0.01F));
+}
+
+void dg_kokoro_append_sound(struct dg_nn_list *list, const struct dg_kokoro *weights,
+                            struct dg_kokoro_values *values)
+{
+    struct styled s = for_prosody(list, values);
+    struct dg_nn_tensor places = dg_nn_input(list, values->places, values->frames, 1);
+    /* The gates' inputs are the same for all frames of a symbol. */
+    struct dg_nn_tensor x = dg_nn_input(list, values->prosody, values->count, WIDTH + STYLE);
+    x = dg_nn_gather(list, dg_nn_linear(list, weights->shared.input, x), places);
+    x = dg_nn_lstm(list, weights->shared.recurrent, x);
+    struct dg_nn_tensor pitch = curve(s, &weights->pitch, x);
+    struct dg_nn_tensor energy = tap(list, values, "N", curve(s, &weights->energy, x));
+
+    s = for_sound(list, values);
+    x = tap(list, values, "text",
+            encode_text(list, weights, dg_nn_input(list, values->ids, values->count, 1)));
+    x = tap(list, values, "body", body(s, weights, dg_nn_gather(list, x, places), pitch, energy));
+    struct dg_nn_tensor sines =
+        tap(list, values, "source", source(list, weights, tap(list, values, "F0", pitch)));
+    x = generate(s, weights, x, tap(list, values, "har", dg_nn_stft(list, sines, DG_SPECTRUM_WINDOW, HOP)));
+    x = dg_nn_inverse_stft(list, tap(list, values, "post", x), HOP);
+    dg_nn_output(list, values->wave, tap(list, values, "wave", x));
 }

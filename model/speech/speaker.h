@@ -24,10 +24,9 @@ struct dg_speaker {
     struct dg_string ids; /* that are still to be spoken, with those of this pass */
     struct dg_voice_mix mix;
     float speed;
-    enum { DG_BETWEEN_PASSES, DG_IN_ENCODERS, DG_IN_BODY, DG_IN_GENERATOR } stage;
+    enum { DG_BETWEEN_PASSES, DG_IN_TIMING, DG_IN_SOUND } stage;
     struct dg_kokoro_values values;
-    float *wave; /* the source, and then the sound */
-    int16_t *samples;
+    int16_t samples[DG_MAX_FRAMES * DG_FRAME_SAMPLES];
 };
 
 /* `nn`, `file` and `voices` must outlive it. Returns NULL on failure. */

@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "model/gguf/quant.h"
 #include "model/speech/voices.h"
 
 enum {
@@ -16,6 +15,7 @@ enum {
     BODY = 1024,
     RESIDUAL = 64,
     CURVES = 2,
+    HARMONICS = 9,
 };
 
 struct source {
@@ -193,17 +193,9 @@ static void declare_generator(struct dg_kokoro *w, struct source from)
             round->branches[j] =
                 snakes(from, channels, 3 + 4 * j, named("generator.resblocks.%u", 3 * i + j));
     }
+    w->harmonics = table(from, 1, HARMONICS, named("generator.m_source.l_linear.weight"));
+    w->source_bias = table(from, 1, 1, named("generator.m_source.l_linear.bias"));
     w->post = layer(from, conv(WIDTH / 4, DG_SPECTRUM_VALUES, 7, 1), named("generator.conv_post"));
-}
-
-static int read_values(float *values, size_t count, const struct dg_gguf *file, const char *name,
-                       struct dg_error *error)
-{
-    const struct dg_gguf_tensor *tensor = dg_gguf_tensor(file, name);
-    if (!tensor || tensor->type != DG_F32 || tensor->bytes != count * sizeof *values)
-        return dg_fail(error, DG_INVALID, "the tensor %s is missing or has the wrong size", name);
-    memcpy(values, tensor->data, tensor->bytes);
-    return 0;
 }
 
 int dg_kokoro_declare(struct dg_kokoro *weights, struct dg_nn *nn, const struct dg_gguf *file,
@@ -213,9 +205,5 @@ int dg_kokoro_declare(struct dg_kokoro *weights, struct dg_nn *nn, const struct 
     declare_encoders(weights, from);
     declare_body(weights, from);
     declare_generator(weights, from);
-    float *harmonics = weights->harmonics;
-    if (dg_nn_check(nn, error) ||
-        read_values(harmonics, DG_KOKORO_HARMONICS, file, "generator.m_source.l_linear.weight", error))
-        return -1;
-    return read_values(harmonics + DG_KOKORO_HARMONICS, 1, file, "generator.m_source.l_linear.bias", error);
+    return dg_nn_check(nn, error);
 }

@@ -3,9 +3,10 @@
 #define DG_MODEL_SPEECH_WEIGHTS_H
 
 #include "model/nn/nn.h"
-#include "model/speech/signal.h"
 
 enum {
+    DG_SPECTRUM_WINDOW = 20,
+    DG_SPECTRUM_VALUES = DG_SPECTRUM_WINDOW + 2,
     DG_KOKORO_WIDTH = 512,
     DG_KOKORO_STYLE = 128,    /* half of a voice's row: first the sound's, then the prosody's */
     DG_KOKORO_HEAD = 64,      /* of ALBERT */
@@ -61,7 +62,7 @@ struct dg_kokoro {
         const struct dg_nn_layer *up, *source_conv;
         struct dg_kokoro_snakes source, branches[3];
     } rounds[2];
-    float harmonics[DG_KOKORO_HARMONICS + 1]; /* the weight of each in the source, and a bias */
+    struct dg_nn_tensor harmonics, source_bias; /* the weight of each in the source */
 };
 
 /* Checks and declares the weights, and loads none. `nn` and `file` must outlive them. */

@@ -41,8 +41,7 @@ ROUNDED = {
     "post": 2e-3,
     "wave": 2e-2,
 }
-# The graph's own phases are f32, and grow to thousands of turns.
-ON_HOST = {"source": 5e-2, "har": 5e-6}
+IN_F32 = {"source": 5e-3, "har": 5e-6}
 SPECTRUM_LIMIT = 0.1
 
 
@@ -133,7 +132,7 @@ def test_each_tap_agrees(kokoro, taps, tmp_path, device):
     ours["length"] = ours["length"].reshape(-1, 50).sum(1)
     # Where the voice is off, angles are rounding noise. The graph scales its first ten samples by mistake.
     parts = {"har": np.s_[:, :11], "wave": np.s_[10:]}
-    limits = (EXACT if device in ("reference", "cpu") else ROUNDED) | ON_HOST
+    limits = (EXACT if device in ("reference", "cpu") else ROUNDED) | IN_F32
     errors = {
         name: error_of(
             ours[name].reshape(taps[name].shape)[parts.get(name, ...)], taps[name][parts.get(name, ...)]

@@ -282,6 +282,20 @@ static void lstms(struct net *net)
                               net_input(net, 23, 8 * cells, 2)));
 }
 
+/* A negative pitch makes nearly a turn a sample, so the phases are soon large. */
+static void signals(struct net *net)
+{
+    struct dg_nn_list *list = net->list;
+    struct dg_nn_tensor sound =
+        dg_nn_harmonics(list, net_input(net, 35, 1, 400), net_vector(net, 9), 300, 24000, 10);
+    net_result(net, "harmonics", dg_nn_reshape(list, sound, 1, sound.rows));
+    net_result(net, "STFT", dg_nn_stft(list, dg_nn_channels(list, net_input(net, 77, 2, 1), 1, 1), 20, 5));
+    sound = dg_nn_affine(list, net_input(net, 30, 1, 1), 0, -0.03F);
+    net_result(net, "STFT of a constant", dg_nn_stft(list, sound, 12, 4));
+    sound = dg_nn_inverse_stft(list, net_input(net, 411, 14, 3), 5);
+    net_result(net, "inverse STFT", dg_nn_reshape(list, sound, 41, 50));
+}
+
 static const struct sample {
     const char *name;
     void (*build)(struct net *net);
@@ -296,6 +310,7 @@ static const struct sample {
     {"caches", caches, EXACT},
     {"LSTMs", lstms, EXACT},
     {"few rows", few_rows, EXACT},
+    {"signals", signals, EXACT},
     {"odd maps", odd_maps, EXACT},
     {"types", types, ROUNDED},
     {"other heads", other_heads, ROUNDED},

@@ -1,7 +1,8 @@
 /* speech-probe DEVICE THREADS FILE PHONEMES taps FOLDER
- *     Speaks one pass in the file's first voice, and writes its values to FOLDER/NAME.ours. Where a step
- * would magnify rounding, it also runs that step from the oracle's values, in FOLDER/NAME. speech-probe
- * DEVICE THREADS FILE PHONEMES time RUNS Times each stage, and then each kind of operation. */
+ *     Speaks one pass in the file's first voice, and writes its values to FOLDER/NAME.ours. The steps that
+ *     would magnify rounding start from the oracle's values, in FOLDER/NAME, in all but `whole`.
+ * speech-probe DEVICE THREADS FILE PHONEMES time RUNS
+ *     Times each list, and then each kind of operation. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,13 +33,13 @@ static struct dg_nn *open_runtime(const char *device, uint32_t threads)
 }
 
 /* Adds each stage's time to `ms`, and returns the seconds of sound. */
-static double speak(struct dg_speaker *speaker, const struct dg_buffer *ids, double ms[DG_IN_GENERATOR + 1])
+static double speak(struct dg_speaker *speaker, const struct dg_buffer *ids, double ms[DG_IN_SOUND + 1])
 {
     double samples = 0;
     dg_speaker_begin(speaker, dg_buffer_view(ids), &(struct dg_voice_mix){{speaker->voices->all}, 1}, 1);
     for (int more = 1; more;) {
         struct dg_string sound;
-        double *sum = &ms[speaker->stage ? speaker->stage : DG_IN_ENCODERS], start = dg_now_ms();
+        double *sum = &ms[speaker->stage ? speaker->stage : DG_IN_TIMING], start = dg_now_ms();
         more = dg_speaker_step(speaker, &sound, &error);
         require(more >= 0);
         *sum += dg_now_ms() - start;
@@ -58,34 +59,36 @@ static void transfer(const char *name, float *values, size_t count, bool writes)
     fclose(file);
 }
 
+static struct tapped {
+    const char *name;
+    float *values;
+    size_t count;
+} taps[16], *next_tap = taps;
+
+static struct dg_nn_tensor tap(struct dg_nn_list *list, const char *name, struct dg_nn_tensor x)
+{
+    size_t count = (size_t)x.rows * x.channels;
+    *next_tap = (struct tapped){name, calloc(count, sizeof(float)), count};
+    require(next_tap->values);
+    dg_nn_output(list, next_tap++->values, x);
+    if (!strcmp(name, "F0") || !strcmp(name, "source") || !strcmp(name, "har")) {
+        float *given = dg_nn_own_input(list, &x, x.rows, x.channels);
+        require(given);
+        transfer(name, given, count, false);
+    }
+    return x;
+}
+
 static void write_taps(struct dg_speaker *speaker, const struct dg_buffer *ids)
 {
-    static float bert[(DG_PASS_SYMBOLS + 2) * DG_KOKORO_WIDTH];
-    struct dg_kokoro_values *v = &speaker->values;
-    v->bert = bert;
-    speak(speaker, ids, (double[DG_IN_GENERATOR + 1]){0});
-    size_t count = v->count, steps = (size_t)2 * v->frames, samples = (size_t)v->frames * DG_FRAME_SAMPLES;
-    size_t spectrum = (size_t)dg_spectrum_rows(v->frames) * DG_SPECTRUM_VALUES;
-    transfer("bert", bert, count * DG_KOKORO_WIDTH, true);
-    transfer("length", v->durations, count * DG_KOKORO_DURATIONS, true);
-    transfer("text", v->text, count * DG_KOKORO_WIDTH, true);
-    transfer("F0", v->pitch, steps, true);
-    transfer("N", v->energy, steps, true);
-    transfer("body", v->body, steps * DG_KOKORO_WIDTH, true);
-    transfer("whole", speaker->wave, samples, true);
-
-    transfer("F0", v->pitch, steps, false);
-    dg_signal_source(speaker->wave, v->pitch, speaker->weights.harmonics, v->frames);
-    transfer("source", speaker->wave, samples, true);
-    transfer("source", speaker->wave, samples, false);
-    dg_signal_analyse(v->spectrum, speaker->wave, v->frames);
-    transfer("har", v->spectrum, spectrum, true);
-    transfer("har", v->spectrum, spectrum, false);
-    dg_kokoro_append_generator(speaker->list, &speaker->weights, v);
-    require(!dg_nn_run(speaker->list, &error));
-    transfer("post", v->post, spectrum, true);
-    dg_signal_synthesise(speaker->wave, v->post, v->frames);
-    transfer("wave", speaker->wave, samples, true);
+    speak(speaker, ids, (double[DG_IN_SOUND + 1]){0});
+    transfer("whole", speaker->values.wave, (size_t)speaker->values.frames * DG_FRAME_SAMPLES, true);
+    speaker->values.tap = tap;
+    speak(speaker, ids, (double[DG_IN_SOUND + 1]){0});
+    for (const struct tapped *each = taps; each < next_tap; each++) {
+        transfer(each->name, each->values, each->count, true);
+        free(each->values);
+    }
 }
 
 static void time_stages(struct dg_speaker *speaker, const struct dg_buffer *ids, long runs)
@@ -94,19 +97,12 @@ static void time_stages(struct dg_speaker *speaker, const struct dg_buffer *ids,
     require(!dg_speaker_measure(&bytes, speaker, &error));
     printf("the longest pass takes %llu MB\n", (unsigned long long)bytes >> 20);
     for (long run = 0; run < runs; run++) {
-        double ms[DG_IN_GENERATOR + 1] = {0}, seconds = speak(speaker, ids, ms);
-        printf("%.2f s of sound: encoders %.2f ms, body %.2f, generator %.2f\n", seconds, ms[DG_IN_ENCODERS],
-               ms[DG_IN_BODY], ms[DG_IN_GENERATOR]);
+        double ms[DG_IN_SOUND + 1] = {0}, seconds = speak(speaker, ids, ms);
+        printf("%.2f s of sound: timing %.2f ms, sound %.2f\n", seconds, ms[DG_IN_TIMING], ms[DG_IN_SOUND]);
     }
-    const struct dg_kokoro_values *v = &speaker->values;
-    double start = dg_now_ms();
-    dg_signal_source(speaker->wave, v->pitch, speaker->weights.harmonics, v->frames);
-    dg_signal_analyse(v->spectrum, speaker->wave, v->frames);
-    dg_signal_synthesise(speaker->wave, v->post, v->frames);
-    printf("    %-28s %9.3f ms\n", "signals, on the host", dg_now_ms() - start);
     struct dg_profile profile = {0};
     dg_nn_list_profile(speaker->list, &profile);
-    speak(speaker, ids, (double[DG_IN_GENERATOR + 1]){0});
+    speak(speaker, ids, (double[DG_IN_SOUND + 1]){0});
     for (uint32_t i = 0; i < profile.kernel_count; i++)
         printf("    %-24s%4u %9.3f ms\n", profile.kernels[i].name, profile.kernels[i].calls,
                profile.kernels[i].ms);

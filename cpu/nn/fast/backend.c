@@ -42,13 +42,13 @@ static void add_scratch(struct dg_nn_list *list, struct dg_nn_op *op)
 
 static void compute(struct dg_nn *nn, const struct dg_nn_op *op)
 {
-    static void (*const runners[DG_NN_OWN_KINDS])(const struct dg_cpu_device *, const struct dg_nn_op *) = {
+    static void (*const runners[DG_NN_PHASES])(const struct dg_cpu_device *, const struct dg_nn_op *) = {
         [DG_NN_MAP] = dg_fast_nn_map,
         [DG_NN_PRODUCT] = dg_fast_nn_product,
         [DG_NN_MOMENTS] = dg_fast_nn_moments,
         [DG_NN_ATTENTION] = dg_fast_nn_attention,
         [DG_NN_LSTM] = dg_fast_nn_lstm};
-    runners[op->kind](cpu_of(nn), op);
+    (op->kind < DG_NN_PHASES ? runners[op->kind] : dg_fast_nn_signal)(cpu_of(nn), op);
 }
 
 static int run_piece(struct dg_nn_list *list, uint32_t piece, struct dg_error *error)

@@ -160,3 +160,18 @@ void dg_fast_nn_moments(const struct dg_cpu_device *cpu, const struct dg_nn_op *
     for (size_t first = 0; first < op->channels; first += op->width)
         join_parts(&task, first);
 }
+
+enum { SIGNAL_ROWS = 1024 }; /* in a task */
+
+static void signal_rows(void *user, uint32_t index, uint32_t worker)
+{
+    (void)worker;
+    const struct dg_nn_op *op = ((const struct dg_nn_task *)user)->op;
+    dg_host_signal(op, index * SIGNAL_ROWS, dg_min((index + 1) * SIGNAL_ROWS, op->rows));
+}
+
+void dg_fast_nn_signal(const struct dg_cpu_device *cpu, const struct dg_nn_op *op)
+{
+    dg_thread_pool_run(cpu->pool, dg_ceil_div(op->rows, SIGNAL_ROWS), signal_rows,
+                       &(struct dg_nn_task){.op = op});
+}

@@ -17,6 +17,7 @@ struct dg_nn_task {
 void dg_fast_nn_map(const struct dg_cpu_device *cpu, const struct dg_nn_op *op);
 uint64_t dg_fast_nn_moments_scratch(const struct dg_nn_op *op);
 void dg_fast_nn_moments(const struct dg_cpu_device *cpu, const struct dg_nn_op *op);
+void dg_fast_nn_signal(const struct dg_cpu_device *cpu, const struct dg_nn_op *op);
 
 /* products.c. A layer's `held` is its panels, unless it is multiplied where it lies. */
 uint64_t dg_fast_nn_layer_bytes(const struct dg_nn *nn, const struct dg_nn_layer *layer);

@@ -203,9 +203,12 @@ static void compute(struct dg_nn *nn, const struct dg_nn_op *op)
             for (size_t row = 0; row < op->rows; row++)
                 attend(op, row, head);
         break;
-    default:
+    case DG_NN_LSTM:
         lstm(op, 0);
         lstm(op, 1);
+        break;
+    default:
+        dg_host_signal(op, 0, op->rows);
     }
 }
 

@@ -7,7 +7,7 @@
 #ifndef VULKAN
 extern const struct dg_shader dg_nn_attention_shader, dg_nn_clear_shader, dg_nn_few_rows_shader,
     dg_nn_heads_shader, dg_nn_lstm_shader, dg_nn_map_shader, dg_nn_moments_shader, dg_nn_part_moments_shader,
-    dg_nn_plain_attention_shader, dg_nn_product_shader, dg_nn_row_attention_shader;
+    dg_nn_plain_attention_shader, dg_nn_product_shader, dg_nn_row_attention_shader, dg_nn_signal_shader;
 #endif
 
 /* Beside those of enum dg_nn_part, a kernel's `epilogue` may have these. */
@@ -74,6 +74,13 @@ struct dg_nn_attention_args {
 struct dg_nn_lstm_args {
     uint64_t weights, gates, outputs;
     uint32_t gate_stride, rows, cells, patience;
+};
+
+/* `rows` are those of x, `channels` of the result, and `width` of the table. */
+struct dg_nn_signal_args {
+    uint64_t x, table, weights, outputs;
+    uint32_t x_stride, rows, channels, width, span, items;
+    float scale, shift, epsilon;
 };
 
 struct dg_nn_clear_args {
