@@ -14,7 +14,7 @@
 
 #include "client/common/files.h"
 
-enum { PATIENCE_S = 30, EXIT_NOT_RUN = 127 };
+enum { PATIENCE_S = 30, EXIT_NOT_RUN = 127, READ_BYTES = 4096 };
 
 /* `streams` become its standard ones, and -1 stands for /dev/null. Returns its pid, or a negative errno. */
 static pid_t start(const char *const *arguments, const int streams[3], unsigned limit_s)
@@ -48,17 +48,38 @@ pid_t dg_child_start(const char *const *arguments, int stream, int fd)
     return start(arguments, streams, 0);
 }
 
-pid_t dg_child_feed(int *fd, const char *const *arguments)
+static pid_t start_on_socket(int *fd, const char *const *arguments, bool answers)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    pid_t pid = start(arguments, (int[]){ends[0], -1, STDERR_FILENO}, 0);
+    pid_t pid = start(arguments, (int[]){ends[0], answers ? ends[0] : -1, answers ? -1 : STDERR_FILENO}, 0);
     close(ends[0]);
     if (pid < 0)
         close(ends[1]);
     *fd = pid < 0 ? -1 : ends[1];
     return pid;
+}
+
+pid_t dg_child_feed(int *fd, const char *const *arguments)
+{
+    return start_on_socket(fd, arguments, false);
+}
+
+pid_t dg_child_converse(int *fd, const char *const *arguments)
+{
+    return start_on_socket(fd, arguments, true);
+}
+
+int dg_child_receive(struct dg_buffer *out, int fd)
+{
+    char *room = dg_buffer_reserve(out, READ_BYTES);
+    if (!room)
+        return -ENOMEM;
+    int ready = TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PATIENCE_S * 1000));
+    ssize_t count = ready > 0 ? read(fd, room, READ_BYTES) : 0;
+    out->size += count > 0 ? (size_t)count : 0;
+    return count > 0 ? 0 : -EIO;
 }
 
 int dg_child_send(int fd, struct dg_string bytes)
@@ -81,32 +102,16 @@ bool dg_child_read(struct dg_buffer *out, int fd)
     return lseek(fd, 0, SEEK_SET) == 0 && !dg_read_all(out, fd) && !dg_buffer_append(out, "", 1);
 }
 
-static int run_on_files(struct dg_buffer *out, const char *const *arguments, int input, int output)
-{
-    int ending;
-    pid_t pid = start(arguments, (int[]){input, output, -1}, PATIENCE_S);
-    if (pid < 0)
-        return pid;
-    if (TEMP_FAILURE_RETRY(waitpid(pid, &ending, 0)) != pid || ending)
-        return -EIO;
-    return dg_child_read(out, output) ? 0 : -ENOMEM;
-}
-
-int dg_child_filter(struct dg_buffer *out, const char *const *arguments, struct dg_string input)
-{
-    int files[] = {memfd_create("input", MFD_CLOEXEC), memfd_create("output", MFD_CLOEXEC)};
-    bool ready = files[0] >= 0 && files[1] >= 0 &&
-                 pwrite(files[0], input.bytes, input.length, 0) == (ssize_t)input.length;
-    int status = ready ? run_on_files(out, arguments, files[0], files[1]) : -EIO;
-    for (int i = 0; i < 2; i++)
-        if (files[i] >= 0)
-            close(files[i]);
-    return status;
-}
-
 bool dg_child_output(struct dg_buffer *out, const char *const *arguments)
 {
-    return !dg_child_filter(out, arguments, DG_STRING(""));
+    int file = memfd_create("output", MFD_CLOEXEC), ending;
+    if (file < 0)
+        return false;
+    pid_t pid = start(arguments, (int[]){-1, file, -1}, PATIENCE_S);
+    bool worked =
+        pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &ending, 0)) == pid && !ending && dg_child_read(out, file);
+    close(file);
+    return worked;
 }
 
 json_t *dg_child_list(const char *const *arguments)

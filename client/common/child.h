@@ -14,15 +14,17 @@ pid_t dg_child_start(const char *const *arguments, int stream, int fd);
 /* Appends a program's standard output and a NUL. False if it failed or hung. */
 bool dg_child_output(struct dg_buffer *out, const char *const *arguments);
 
-/* Runs a program on `input`, and appends its standard output and a NUL. Returns 0 or a negative errno:
- * -ENOENT if there is no such program, and -EIO if it failed or hung. Any thread. */
-int dg_child_filter(struct dg_buffer *out, const char *const *arguments, struct dg_string input);
-
 /* Starts a program that dies with this one, reads what is sent to `*fd`, and shares standard error. Returns
  * its pid, or a negative errno. */
 pid_t dg_child_feed(int *fd, const char *const *arguments);
 
-/* Writes all the bytes to that, with no SIGPIPE, or to any other file. Returns 0 or a negative errno. */
+/* The same for a program that answers on `*fd`, and whose standard error is dropped. */
+pid_t dg_child_converse(int *fd, const char *const *arguments);
+
+/* Waits for more of its answer, and appends that. Returns 0 or a negative errno: -EIO if it ended or hung. */
+int dg_child_receive(struct dg_buffer *out, int fd);
+
+/* Writes all the bytes to either, with no SIGPIPE, or to any other file. Returns 0 or a negative errno. */
 int dg_child_send(int fd, struct dg_string bytes);
 
 /* The JSON list that dgemmad prints, or NULL. */

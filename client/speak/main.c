@@ -37,6 +37,7 @@ struct reading {
     bool started;
     enum dg_encoding encoding;
     struct dg_prose prose;
+    struct dg_phonemiser phonemiser;
     struct dg_buffer phonemes, sound;
     bool spoke;
     struct dg_error skipped; /* why a sentence was, if one was */
@@ -71,20 +72,24 @@ static int read_input(struct reading *r)
 /* Leaves the phonemes empty at the end of the text, and if there is no whole sentence and it may not wait. */
 static int next_phonemes(struct reading *r, bool waits)
 {
-    enum dg_accent accent = dg_accent_of(dg_flag_text(r->invocation, "voice"), dgemma_hello(r->client));
+    struct dg_phonemiser *phonemiser = &r->phonemiser;
     int status = DG_EXIT_DONE;
     for (dg_buffer_clear(&r->phonemes); !status && !r->phonemes.size;) {
         struct dg_string sentence;
         struct dg_error error = {0};
-        if (!dg_prose_next(&r->prose, &sentence)) {
-            if (r->prose.at_end || !poll(&(struct pollfd){.events = POLLIN}, 1, waits ? -1 : 0))
-                break;
+        if (phonemiser->pending < DG_MOST_PENDING_SENTENCES && dg_prose_next(&r->prose, &sentence))
+            dg_phonemiser_put(phonemiser, sentence, &error);
+        else if (phonemiser->pending)
+            dg_phonemiser_take(&r->phonemes, phonemiser, &error);
+        else if (!r->prose.at_end && poll(&(struct pollfd){.events = POLLIN}, 1, waits ? -1 : 0))
             status = read_input(r);
-        } else if (dg_phonemes_of(&r->phonemes, sentence, accent, &error) && error.kind != DG_INVALID) {
+        else
+            break;
+        if (error.kind == DG_INVALID) {
+            r->skipped = error;
+        } else if (error.kind) {
             dg_say("%s", error.message);
             status = DG_EXIT_FAILED;
-        } else if (error.kind == DG_INVALID) {
-            r->skipped = error;
         }
     }
     return status;
@@ -155,6 +160,7 @@ static int speak(struct reading *r)
         dg_buffer_append_text(&r->prose.input, r->invocation->words[i]);
         r->prose.at_end = true;
     }
+    r->phonemiser.accent = dg_accent_of(dg_flag_text(r->invocation, "voice"), dgemma_hello(r->client));
     int status;
     do
         status = take_turn(r);
@@ -195,6 +201,7 @@ static int run(const struct dg_invocation *invocation)
         status = dg_flag_given(invocation, "voices") ? list_voices(r.client) : speak(&r);
     dgemma_close(r.client);
     dg_prose_free(&r.prose);
+    dg_phonemiser_free(&r.phonemiser);
     dg_buffer_free(&r.bytes);
     dg_buffer_free(&r.phonemes);
     dg_buffer_free(&r.sound);

@@ -4,7 +4,10 @@
 #include "client/common/speech/phonemes.h"
 
 #include <errno.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <unictype.h>
+#include <unistd.h>
 
 #include "base/utf8.h"
 #include "client/common/child.h"
@@ -114,43 +117,90 @@ static void append_converted(struct dg_buffer *out, struct dg_string ipa, enum d
     dg_buffer_free(to);
 }
 
-static int run_espeak(struct dg_buffer *ipa, const char *text, enum dg_accent accent, struct dg_error *error)
+static int fail_for(int status, struct dg_error *error)
 {
-    struct dg_buffer lines = {0};
-    while (take_marks(&text), *text) {
-        struct dg_string piece = take_piece(&text);
-        dg_buffer_append(&lines, piece.bytes, piece.length);
-        dg_buffer_append_text(&lines, "\n[[" SEPARATOR "]]\n");
-    }
-    const char *arguments[] = {
-        "espeak-ng", "-q", "-b1", "--ipa", "--tie=^", accent == DG_BRITISH ? "-ven-gb" : "-ven-us", NULL};
-    int status = lines.failed ? -ENOMEM
-                 : lines.size ? dg_child_filter(ipa, arguments, dg_buffer_view(&lines))
-                              : 0;
-    dg_buffer_free(&lines);
     if (status == -ENOENT)
         return dg_fail(error, DG_UNSUPPORTED,
                        "speech needs the program espeak-ng; install the package espeak-ng");
     return status ? dg_fail(error, DG_INTERNAL, "espeak-ng failed: %s", strerror(-status)) : 0;
 }
 
-static int put_together(struct dg_buffer *out, const char *text, const char *ipa, enum dg_accent accent,
-                        struct dg_error *error)
+/* It makes sound even when it is quiet, and less of it at the fastest of its plain rates. */
+static int start_espeak(struct dg_phonemiser *p)
 {
+    const char *voice = p->accent == DG_BRITISH ? "-ven-gb" : "-ven-us";
+    pid_t pid = dg_child_converse(
+        &p->fd, (const char *[]){"espeak-ng", "-q", "-s449", "-b1", "--ipa", "--tie=^", voice, NULL});
+    p->espeak = pid < 0 ? 0 : pid;
+    return pid < 0 ? pid : 0;
+}
+
+static int send_pieces(struct dg_phonemiser *p, const struct dg_buffer *spelled)
+{
+    struct dg_buffer lines = {0};
+    const char *text = dg_buffer_view(spelled).bytes;
+    dg_buffer_append(&p->spelled, text, strlen(text) + 1);
+    p->pending++;
+    while (take_marks(&text), *text) {
+        struct dg_string piece = take_piece(&text);
+        dg_buffer_append(&lines, piece.bytes, piece.length);
+        dg_buffer_append_text(&lines, "\n[[" SEPARATOR "]]\n");
+    }
+    int status = lines.failed || spelled->failed || p->spelled.failed
+                     ? -ENOMEM
+                     : dg_child_send(p->fd, dg_buffer_view(&lines));
+    dg_buffer_free(&lines);
+    return status;
+}
+
+int dg_phonemiser_put(struct dg_phonemiser *p, struct dg_string sentence, struct dg_error *error)
+{
+    if (!p->espeak && fail_for(start_espeak(p), error))
+        return -1;
+    struct dg_buffer spelled = {0};
+    const char *script = dg_spell(&spelled, sentence, p->accent);
+    int status =
+        script ? dg_fail(error, DG_INVALID, "the voices read English, and cannot read the %s script", script)
+               : fail_for(send_pieces(p, &spelled), error);
+    dg_buffer_free(&spelled);
+    return status;
+}
+
+static int receive_piece(struct dg_buffer *out, struct dg_phonemiser *p)
+{
+    const struct dg_string separator = DG_STRING(SEPARATOR "\n");
+    for (;;) {
+        struct dg_string ipa = dg_buffer_view(&p->ipa);
+        const char *end = memmem(ipa.bytes, ipa.length, separator.bytes, separator.length);
+        if (end) {
+            ipa.length = (size_t)(end - ipa.bytes);
+            append_converted(out, ipa, p->accent);
+            dg_buffer_consume(&p->ipa, ipa.length + separator.length);
+            return out->failed ? -ENOMEM : 0;
+        }
+        int status = dg_child_receive(&p->ipa, p->fd);
+        if (status)
+            return status;
+    }
+}
+
+int dg_phonemiser_take(struct dg_buffer *out, struct dg_phonemiser *p, struct dg_error *error)
+{
+    const char *text = p->spelled.data;
     bool has_words = false;
+    dg_buffer_clear(out);
     for (;;) {
         struct dg_string marks = take_marks(&text);
         dg_buffer_append(out, marks.bytes, marks.length);
         if (!take_piece(&text).length)
             break;
-        const char *end = strstr(ipa, SEPARATOR "\n");
-        if (!end)
-            return dg_fail(error, DG_INTERNAL, "espeak-ng gave no phonemes for a part of the text");
         size_t before = out->size;
-        append_converted(out, (struct dg_string){ipa, end - ipa}, accent);
+        if (fail_for(receive_piece(out, p), error))
+            return -1;
         has_words |= out->size > before;
-        ipa = end + strlen(SEPARATOR);
     }
+    dg_buffer_consume(&p->spelled, strlen(p->spelled.data) + 1);
+    p->pending--;
     if (out->failed)
         return dg_fail(error, DG_NO_MEMORY, "out of memory");
     if (!has_words)
@@ -158,19 +208,13 @@ static int put_together(struct dg_buffer *out, const char *text, const char *ipa
     return 0;
 }
 
-int dg_phonemes_of(struct dg_buffer *out, struct dg_string sentence, enum dg_accent accent,
-                   struct dg_error *error)
+void dg_phonemiser_free(struct dg_phonemiser *p)
 {
-    struct dg_buffer spelled = {0}, ipa = {0};
-    const char *script = dg_spell(&spelled, sentence, accent), *text = dg_buffer_view(&spelled).bytes;
-    dg_buffer_clear(out);
-    out->failed = spelled.failed;
-    int status =
-        script ? dg_fail(error, DG_INVALID, "the voices read English, and cannot read the %s script", script)
-               : run_espeak(&ipa, text, accent, error);
-    if (!status)
-        status = put_together(out, text, dg_buffer_view(&ipa).bytes, accent, error);
-    dg_buffer_free(&spelled);
-    dg_buffer_free(&ipa);
-    return status;
+    if (p->espeak) {
+        kill(p->espeak, SIGKILL);
+        close(p->fd);
+        TEMP_FAILURE_RETRY(waitpid(p->espeak, NULL, 0));
+    }
+    dg_buffer_free(&p->spelled);
+    dg_buffer_free(&p->ipa);
 }

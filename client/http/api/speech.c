@@ -18,7 +18,7 @@ static const char *const aliases[][2] = {
 struct speech {
     struct dg_producer producer;
     struct dg_prose prose;
-    enum dg_accent accent;
+    struct dg_phonemiser phonemiser;
     json_t *options;
     struct dg_encoder *encoder; /* NULL once all is written */
     bool comes_whole;           /* so the sound is held until its end */
@@ -75,7 +75,7 @@ static void read_input(struct speech *speech, struct dg_exchange *exchange)
         dg_buffer_append(&speech->prose.input, text.bytes, text.length))
         dg_http_error_set(body->error, "out_of_memory", "the gateway is out of memory");
     while (!body->error->status && dg_prose_next(&trial, &sentence)) {
-        const char *script = dg_spell(&spelled, sentence, speech->accent);
+        const char *script = dg_spell(&spelled, sentence, speech->phonemiser.accent);
         if (script)
             dg_reject(&field, "bad_request", "has text in the %s script, and the voices read only English",
                       script);
@@ -91,8 +91,15 @@ static void ask(struct speech *speech, struct dg_exchange *exchange)
     struct dg_string sentence;
     struct dg_error error;
     int status = 0;
-    while (!status && !phonemes.size && dg_prose_next(&speech->prose, &sentence))
-        status = dg_phonemes_of(&phonemes, sentence, speech->accent, &error);
+    struct dg_phonemiser *phonemiser = &speech->phonemiser;
+    while (!status && !phonemes.size) {
+        if (phonemiser->pending < DG_MOST_PENDING_SENTENCES && dg_prose_next(&speech->prose, &sentence))
+            status = dg_phonemiser_put(phonemiser, sentence, &error);
+        else if (phonemiser->pending)
+            status = dg_phonemiser_take(&phonemes, phonemiser, &error);
+        else
+            break;
+    }
     if (!status && phonemes.size) {
         json_object_set_new(speech->options, "phonemes", json_stringn(phonemes.data, phonemes.size));
         speech->asking = dg_exchange_send(exchange, "speak", speech->options);
@@ -133,6 +140,7 @@ static void release(struct dg_producer *producer)
     struct speech *speech = (struct speech *)producer;
     dg_encoder_close(speech->encoder, &(struct dg_error){0});
     dg_prose_free(&speech->prose);
+    dg_phonemiser_free(&speech->phonemiser);
     json_decref(speech->options);
     free(speech);
 }
@@ -150,7 +158,7 @@ json_t *dg_answer_speech(struct dg_exchange *exchange, struct dg_generation *gen
     *speech = (struct speech){
         .producer = {produce, release},
         .prose.at_end = true,
-        .accent = dg_accent_of(voice, dgemma_hello(exchange->daemon)),
+        .phonemiser.accent = dg_accent_of(voice, dgemma_hello(exchange->daemon)),
         .options =
             json_pack("{ss* sO* sb}", "voice", voice, "speed", dg_member(body, "speed").json, "stream", true),
     };
