@@ -1,26 +1,29 @@
-/* Input: a byte that chooses one of the two tiny models, then edits to its header; or, after any other byte,
- * a whole file. An edit is: text to find, a newline, and bytes for its kind, its distance and its size; then
- * the new bytes. */
+/* Input: a byte that chooses one of the two tiny models or the tiny tower, then edits to its header; or,
+ * after any other byte, a whole file. An edit is: text to find, a newline, and bytes for its kind, its
+ * distance and its size; then the new bytes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "client/common/files.h"
+#include "cpu/cpu.h"
 #include "daemon/engine/model_files.h"
 #include "model/chat/task_prompts.h"
 #include "model/gguf/gguf_internal.h"
+#include "model/vision/tower.h"
 #include "tests/fuzz/target.h"
 
-enum { MODELS = 2, HEADER_BYTES = 32 << 10, MOST_EDIT_BYTES = 16 };
+enum { MODELS = 2, TOWER = 't', HEADER_BYTES = 32 << 10, MOST_EDIT_BYTES = 16 };
 enum edit { OVERWRITE, INSERT, DELETE, TRUNCATE, EDIT_COUNT };
 
 static const struct dg_buffer *tiny_model(int which)
 {
-    static struct dg_buffer models[MODELS];
+    static const char *const names[MODELS + 1] = {"tiny", "tiny-gemma4", "tiny-vision"};
+    static struct dg_buffer models[MODELS + 1];
     if (!models[which].size) {
         char path[PATH_MAX];
-        const char *source = getenv("DG_SOURCE_DIR"), *name = which ? "tiny-gemma4" : "tiny";
+        const char *source = getenv("DG_SOURCE_DIR"), *name = names[which];
         snprintf(path, sizeof path, "%s/tests/data/%s/%s.gguf", source ? source : ".", name, name);
         REQUIRE(dg_read_file(&models[which], path) == 0 && models[which].size > 2 * (size_t)HEADER_BYTES);
     }
@@ -122,9 +125,37 @@ static void check_vocabulary(const struct dg_tokenizer *tokenizer)
     dg_tokens_free(&tokens);
 }
 
+/* However damaged, a tower that opens makes a soft token or gives a reason. */
+static void check_tower(const char *path)
+{
+    static const uint8_t pixels[DG_CELL_PIXELS * DG_CELL_PIXELS * 3];
+    struct dg_error error;
+    struct dg_tower_shape shape;
+    struct dg_nn *nn =
+        dg_cpu_nn_open(dg_cpu_open(&(struct dg_cpu_options){.tier = DG_REFERENCE_TIER}, &error), &error);
+    struct dg_nn_list *list = nn ? dg_nn_list_open(nn, &error) : NULL;
+    REQUIRE(list);
+    struct dg_gguf *file = dg_gguf_open(path, &error);
+    struct dg_tower *tower =
+        file && !dg_tower_describe(&shape, file, &error) ? dg_tower_open(nn, file, &error) : NULL;
+    float *soft = tower ? malloc(shape.output_width * sizeof *soft) : NULL;
+    if (!tower || dg_tower_append(list, tower, soft, pixels, (struct dg_grid){1, 1}, &error) ||
+        dg_nn_run(list, &error))
+        require_refusal(&error);
+    free(soft);
+    dg_nn_list_close(list);
+    dg_tower_close(tower);
+    dg_nn_close(nn);
+    dg_gguf_close(file);
+}
+
 FUZZ_TARGET(gguf)
 {
     uint8_t which = take_byte(&input);
+    if (which == TOWER) {
+        check_tower(fuzz_file(edited(tiny_model(MODELS), input)));
+        return;
+    }
     const char *path = fuzz_file(which < MODELS ? edited(tiny_model(which), input) : input);
     struct dg_error error;
     struct dg_gguf *file = dg_gguf_open(path, &error);

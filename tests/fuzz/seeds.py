@@ -340,6 +340,18 @@ def gateway():
     return seeds, [*names, *keys, *markers, *NUMBERS, *CONTROLS, *CHARACTERS, "\\ud83d"]
 
 
+TOWER_EDITS = [
+    b"",
+    b"block_count\n\0\4\1\x09",
+    b"head_count\n\0\4\1\1",
+    b"gemma4v\n\0\xff\1x",
+    b"position_embd.weight\n\0\x0c\1\2",
+    b"position_embd.weight\n\0\x1c\1\1",
+    b"input_projection.weight\n\0\x0c\1\3",
+    b"attn_q_norm.weight\n\0\4\1\1",
+]
+
+
 def gguf():
     def string(text):
         return struct.pack("<Q", len(text)) + text
@@ -357,7 +369,9 @@ def gguf():
     ]
     edits += [b"merges\n\1\x18\1a\n\2\1\1", b"ffn_norm.weight\n\0\x0c\1\1", b"tokens\n\3\0\4"]
     seeds += [bytes([model]) + edit for model in (0, 1) for edit in edits]
+    seeds += [b"t" + edit for edit in TOWER_EDITS]
     names = literals(
+        "model/vision/weights.c",
         "model/gemma/model.c",
         "model/text/vocabulary.c",
         "model/gemma/block_sampler.c",
