@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from faults import EXHAUSTIVE, Family, Manner, Saboteur, Tally, outcome, victims
-from harness import BUILD, DEMO_MODEL, TINY_GEMMA4, TINY_MODEL, TINY_VISION, vulkan_device, wait_until
+from harness import BUILD, DEMO_MODEL, SOURCE, TINY_GEMMA4, TINY_MODEL, TINY_VISION, vulkan_device, wait_until
 from protocol import TIMEOUT, Client, RemoteError, user
 
 SHORT = {"seed": 1, "steps": 2, "width": 4, "max_tokens": 8}
@@ -172,6 +172,43 @@ def test_each_allocation_of_the_command(saboteur, demo_daemon):
             result = ask()
         named = result.returncode == 1 and b"memory" in result.stderr
         assert named or (result.returncode, result.stdout) == (0, b"7 8 9\n"), (victim, result)
+    print(f" {victim} faults")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["alpha.png", *(pytest.param(name, marks=pytest.mark.slow) for name in ("turned.jpg", "turned.webp"))],
+)
+def test_each_allocation_of_the_command_with_an_image(saboteur, start_daemon, name):
+    daemon = start_daemon("--context", 256, "--vision", TINY_VISION, device="cpu")
+
+    def ask():
+        command = [
+            BUILD / "faulty-dgemma",
+            "--seed",
+            "1",
+            "--steps",
+            "1",
+            "--width",
+            "4",
+            "--max-tokens",
+            "4",
+        ]
+        command += ["--image-tokens", "70", "--image", SOURCE / "tests/data/images" / name, "What?"]
+        environment = daemon.environment | {"DG_SWITCHBOARD": saboteur.file.name}
+        return subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=TIMEOUT)
+
+    ask()  # from here on its pages are cached
+    right = ask()
+    assert right.stdout, right
+    for victim in victims(saboteur.count(Family.HEAP, ask), 6):
+        with saboteur.failing(Family.HEAP, victim):
+            result = ask()
+        named = result.returncode == 1 and b"memory" in result.stderr
+        assert named or (result.returncode, result.stdout) == (right.returncode, right.stdout), (
+            victim,
+            result,
+        )
     print(f" {victim} faults")
 
 
