@@ -3,6 +3,7 @@
 import array
 import json
 import math
+import os
 import random
 import shutil
 import struct
@@ -260,7 +261,8 @@ def conformance_cases():
         for device in ("reference", "cpu", "matrix", "portable"):
             quick = (case["name"], device) in [("dg-tool", "cpu"), ("g4-two", "cpu")]
             marks = [] if quick else [pytest.mark.slow]
-            if case["budget"] <= 280 or device == "cpu":  # elsewhere the tower takes many minutes
+            # The largest image takes minutes on the reference and on lavapipe, so it must be asked for.
+            if case["budget"] <= 280 or device in ("cpu", os.environ.get("DG_BACKEND")):
                 yield pytest.param(case, device, id=f"{case['name']}-{device}", marks=marks)
 
 
