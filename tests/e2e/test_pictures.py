@@ -9,7 +9,6 @@ import struct
 import subprocess
 import zlib
 
-import openai
 import pytest
 
 from account import Account
@@ -196,6 +195,7 @@ def test_the_command_writes_notes_and_keeps_files(painter, tmp_path):
 
 
 def test_openai_s_client_gets_pictures(painter):
+    openai = pytest.importorskip("openai")
     with Gateway(painter) as gateway, openai.OpenAI(base_url=f"{gateway.url}/v1", api_key=KEY) as client:
         answer = client.images.generate(
             prompt="a heron", model="dall-e-3", n=2, quality="hd", extra_body={"seed": 4}
