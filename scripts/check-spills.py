@@ -70,11 +70,7 @@ def write_networks(folder: Path) -> None:
         tower.write(folder / f"tower-{kind}.gguf", tower.TowerShape(layers=2, positions=96), 0, kind)
     for kind in "F16", "Q8_0":
         janus.write_random(folder / f"janus-{kind}.gguf", janus.Shape(layers=2, vocabulary=256), kind)
-    source = [
-        hollow_tensor(f"generator.m_source.l_linear.{name}", (count,), "F32")
-        for name, count in (("weight", 9), ("bias", 1))
-    ]
-    gguf.write(folder / "kokoro.gguf", {"general.architecture": "kokoro"}, source)
+    gguf.write(folder / "kokoro.gguf", {"general.architecture": "kokoro"}, [])
 
 
 def compile_for(name: str, files: list[Path], options: argparse.Namespace) -> list[Kernel]:

@@ -98,10 +98,10 @@ static bool draw(struct dg_nn_list *list, const struct dg_gguf *file, uint32_t s
 
 static bool speak(struct dg_nn_list *list, const struct dg_gguf *file, uint32_t size, struct dg_error *error)
 {
-    __typeof__(dg_kokoro_append_body) *const parts[] = {dg_kokoro_append_encoders, dg_kokoro_append_body,
-                                                        dg_kokoro_append_generator};
+    __typeof__(dg_kokoro_append_sound) *const parts[] = {dg_kokoro_append_timing, dg_kokoro_append_sound};
     struct dg_kokoro weights;
-    struct dg_kokoro_values values = {.count = size, .frames = size};
+    static struct dg_kokoro_values values;
+    values.count = values.frames = size;
     makes_up_weights = true;
     bool failed = dg_kokoro_declare(&weights, list->nn, file, error);
     makes_up_weights = false;
