@@ -195,20 +195,18 @@ def raw_answer(gateway, head, body, version="1.1"):
 
 
 @pytest.mark.parametrize(
-    "head, words",
+    "head, name",
     [
-        (["Host: localhost", "host: page.test"], "Host is given more than once"),
-        (["Host: localhost", f"Origin: {PAGE}", "Origin: null"], "Origin is given more than once"),
-        (
-            ["Host: localhost", "Content-Length: 2", "Content-Length: 3"],
-            "Content-Length is given more than once",
-        ),
+        (["Host: localhost", "host: page.test"], "Host"),
+        (["Host: localhost", f"Origin: {PAGE}", "Origin: null"], "Origin"),
+        (["Host: localhost", "Content-Length: 2", "Content-Length: 3"], "Content-Length"),
         (["Host: localhost", "Transfer-Encoding: gzip, chunked"], "Transfer-Encoding"),
     ],
 )
-def test_an_ambiguous_head_is_refused_at_once(gateway, head, words):
+def test_an_ambiguous_head_is_refused_at_once(gateway, head, name):
+    """A newer libmicrohttpd refuses some of these itself, in its own words."""
     answer = raw_answer(gateway, head, "")
-    assert answer.startswith("HTTP/1.1 400") and words in answer
+    assert re.match("HTTP/1.1 (400|501)", answer) and name in answer
 
 
 def test_a_stream_reaches_a_proxy_that_speaks_http_1_0_and_adds_long_headers(gateway):
