@@ -127,6 +127,11 @@ void dg_engine_cancel(struct dg_engine *engine, struct dg_job *job)
     job->cancelled = true;
 }
 
+void dg_engine_pause(struct dg_engine *engine, struct dg_pause *pause, bool holds)
+{
+    (void)engine, (void)pause, (void)holds;
+}
+
 void dg_engine_withdraw(struct dg_engine *engine, struct dg_load_command *command)
 {
     (void)engine;
