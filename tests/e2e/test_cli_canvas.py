@@ -160,11 +160,11 @@ def test_a_pipe_gets_markdown_as_it_is(scripted):
 
 
 def test_words_wrap_at_the_new_width_after_a_resize(scripted, terminal, asking):
-    scripted.event("text", text="first\n")
+    scripted.event("text", text="first\nsecond\n")  # for the two rows that tmux 3.8 scrolls away
     draft(scripted, "漢字漢字 " * 4 + "end")
     terminal.wait_for("end")
     terminal.resize(20, 12)
-    rows = "first\n漢字漢字 漢字漢字\n漢字漢字 漢字漢字\nend"
+    rows = "first\nsecond\n漢字漢字 漢字漢字\n漢字漢字 漢字漢字\nend"
     assert terminal.wait_for("\nend") == rows
     assert finish(scripted, terminal, "漢字漢字 " * 4 + "end") == rows
 
