@@ -35,6 +35,8 @@ struct dg_server *stand_in_server(bool left_to_right, struct dg_string script)
         REQUIRE(uv_loop_init(&only_server.loop) == 0);
         only_server.loop.data = &only_server;
         REQUIRE(uv_idle_init(&only_server.loop, &only_server.catching_up) == 0);
+        REQUIRE(uv_timer_init(&only_server.loop, &only_server.image_expiry) == 0);
+        uv_unref((uv_handle_t *)&only_server.image_expiry);
         dg_list_init(&only_server.accounts);
         dg_list_init(&only_server.awaiting_pool);
         dg_list_init(&only_server.connections);
