@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 import subprocess
+import time
 import wave
 from concurrent import futures
 
@@ -162,6 +163,15 @@ def test_sound_that_is_held_counts_against_the_gateway_s_memory(scripted_gateway
         scripted.event("sound", samples=bytes(8 << 20))
     status, answer = answer_of(connection)
     assert status == 413 and "224 MiB" in answer["error"]["message"]
+
+
+@pytest.mark.slow
+def test_a_player_may_take_minutes_over_what_the_socket_holds(scripted_gateway, scripted):
+    sound = bytes(12 << 20)
+    connection = scripted_gateway.send(SPEECH, {"input": "One.", "response_format": "pcm"})
+    speak(scripted, sound)
+    time.sleep(130)  # other connections close after 120 s
+    assert connection.getresponse().read() == sound
 
 
 def test_the_gateway_streams_and_a_client_that_leaves_cancels(scripted_gateway, scripted):

@@ -16,8 +16,8 @@
 
 enum {
     IDLE_S = 120,
-    LISTENING_S =
-        3600, /* the sockets' buffers hold many minutes of sound, which a player takes as it plays */
+    /* The sockets' buffers hold many minutes of sound, which a player takes only as it plays. */
+    LISTENING_S = 3600,
     HEADER_BYTES = 64 << 10,
     /* A refused body is read up to this size, as many clients do not listen until they have sent it all. */
     DRAINED_BYTES = 2 * DG_BODY_BYTES,
