@@ -1,5 +1,6 @@
 #include "client/http/server/refusal_log.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -21,7 +22,8 @@ static size_t harmless_length(const struct dg_http_error *error)
 
 void dg_log_refusal(const char *line, const struct dg_http_error *error, bool was_read)
 {
-    static double since_ms; /* both are guarded by stderr's lock */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two */
+    static double since_ms;
     static unsigned lines;
     size_t length = was_read ? harmless_length(error) : strlen(error->message);
     char text[sizeof error->message + 200];
@@ -30,14 +32,18 @@ void dg_log_refusal(const char *line, const struct dg_http_error *error, bool wa
     for (char *at = text; (at = strchr(at, '\n'));)
         *at = ' ';
 
-    flockfile(stderr);
+    pthread_mutex_lock(&lock);
     if (dg_now_ms() - since_ms > PERIOD_MS) {
         since_ms = dg_now_ms();
         lines = 0;
     }
-    if (++lines <= MOST_LINES)
+    unsigned number = ++lines;
+    pthread_mutex_unlock(&lock);
+
+    flockfile(stderr);
+    if (number <= MOST_LINES)
         dg_say("%s", text);
-    else if (lines == MOST_LINES + 1)
+    else if (number == MOST_LINES + 1)
         dg_say("too many refusals; for up to %d s only /metrics counts them", PERIOD_MS / 1000);
     funlockfile(stderr);
 }
