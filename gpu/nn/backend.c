@@ -35,6 +35,7 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
     }
     if (variant == DG_DIRECT) {
         memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){128, 96, 64, 32}, sizeof tuning.tiles);
+        tuning.few_rows = 8;
         tuning.piece_work *= 4;
     }
     if (variant == DG_DIRECT && dg_is_nvk(features)) {

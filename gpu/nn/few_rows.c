@@ -90,29 +90,30 @@ bool dg_gpu_nn_fold_into_few_rows(struct dg_nn_list *list, const struct dg_nn_op
     return true;
 }
 
-static struct dg_kernel kernel_for(const struct dg_nn_tuning *tuning, const struct dg_nn_op *op,
-                                   uint32_t columns, bool gain)
+/* The order of a row's sums does not depend on the number of rows. */
+static struct dg_kernel kernel_for(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op, uint32_t rows)
 {
+    uint32_t columns = gpu->pipelines->variant == DG_DIRECT || rows > 4 ? FEW_ROWS : dg_round_up(rows, 2);
+    const struct dg_nn_tuning *tuning = &gpu->tuning;
     enum dg_type type = dg_gpu_nn_packed(op->layer).type;
     bool aligned = !tuning->software && is_aligned(op->out) && is_aligned(op->plus);
-    return (struct dg_kernel){
-        &dg_nn_few_rows_shader,
-        {.threads = tuning->few_threads,
-         .type = type,
-         .columns = columns,
-         .depth = DG_BITS(type) > 16 ? 1 : tuning->few_depth,
-         .epilogue = ragged_unless(aligned) | (gain || tuning->software ? DG_NN_GAIN : 0),
-         .width = tuning->few_outputs}};
+    return (struct dg_kernel){&dg_nn_few_rows_shader,
+                              {.threads = tuning->few_threads,
+                               .type = type,
+                               .columns = dg_min(columns, tuning->few_rows),
+                               .depth = DG_BITS(type) > 16 ? 1 : tuning->few_depth,
+                               .epilogue = ragged_unless(aligned),
+                               .width = tuning->few_outputs}};
 }
 
 int dg_gpu_nn_want_few_rows(struct dg_gpu_nn *gpu, const struct dg_nn_op *op, struct dg_error *error)
 {
     for (uint32_t rows = 2; could_take_few_rows(gpu, op) && rows <= gpu->tuning.few_rows; rows *= 2)
-        for (int gain = 0; gain < 2; gain++) {
-            struct dg_kernel kernel = kernel_for(&gpu->tuning, op, rows, gain);
-            if (dg_pipelines_want(gpu->pipelines, &kernel, error))
-                return -1;
-        }
+{
+        struct dg_kernel kernel = kernel_for(gpu, op, rows);
+        if (dg_pipelines_want(gpu->pipelines, &kernel, error))
+            return -1;
+    }
     return 0;
 }
 
@@ -141,9 +142,8 @@ void dg_gpu_nn_dispatch_few_rows(struct dg_commands *commands, const struct dg_g
                                        .epsilon = op->epsilon,
                                        .scale = op->scale,
                                        .shift = op->shift};
-    uint32_t columns = dg_min(gpu->tuning.few_rows, op->rows > 4 ? FEW_ROWS : dg_round_up(op->rows, 2));
-    uint32_t outputs = gpu->tuning.few_outputs / (op->partner ? 2 : 1);
-    struct dg_kernel kernel = kernel_for(&gpu->tuning, op, columns, op->parts & DG_NN_GAIN);
+    struct dg_kernel kernel = kernel_for(gpu, op, op->rows);
+    uint32_t columns = kernel.constants.columns, outputs = kernel.constants.width / (op->partner ? 2 : 1);
     dg_commands_dispatch(commands, &kernel,
                          grid_of(dg_ceil_div(op->channels, outputs), dg_ceil_div(op->rows, columns)), &args,
                          sizeof args);

@@ -9,15 +9,19 @@
 
 ARGUMENTS(dg_nn_few_rows_args);
 
-// A group has four lanes for each quad of outputs.
-const uint QUADS = WIDTH / 4, GROUPS_OF_LANES = THREADS / WIDTH;
+// A group has four lanes for each quad of the workgroup's WIDTH outputs.
+#ifdef VARIANT_DIRECT
+const uint GROUP_LANES = 32;
+#else
+const uint GROUP_LANES = WIDTH;
+#endif
+const uint QUADS = WIDTH / 4, GROUPS_OF_LANES = THREADS / GROUP_LANES;
 
 #define thread gl_LocalInvocationIndex
 #define DOES(part) ((args.parts & (part)) != 0)
 
-shared vec4 shared_sums[COLUMNS * THREADS / 4];
-shared float shared_squares[COLUMNS * THREADS / 4];
-vec4 totals[COLUMNS];
+shared vec4 shared_sums[COLUMNS * GROUPS_OF_LANES * QUADS];
+shared float shared_squares[COLUMNS * THREADS / 4]; // by subgroup and row
 
 vec4 input_at(uint row, uint quad)
 {
@@ -33,23 +37,6 @@ uint channel_of(uint quad)
     return DOES(TIMES) ? pair : (workgroup_number() * QUADS + quad) * 4;
 }
 
-void share_squares()
-{
-    float squares[COLUMNS];
-    [[unroll]] for (uint row = 0; row < COLUMNS; row++)
-        squares[row] = 0;
-    for (uint quad = thread; quad < args.steps * 16; quad += THREADS)
-        [[unroll]] for (uint row = 0; row < COLUMNS; row++) {
-            vec4 values = input_at(row, quad);
-            squares[row] += dot(values, values);
-        }
-    [[unroll]] for (uint row = 0; row < COLUMNS; row++) {
-        float sum = subgroupAdd(squares[row]);
-        if (subgroupElect())
-            shared_squares[gl_SubgroupID * COLUMNS + row] = sum;
-    }
-}
-
 float norm_factor(uint column)
 {
     float squares = 0;
@@ -58,43 +45,30 @@ float norm_factor(uint column)
     return inversesqrt(squares / (args.steps * DG_STEP_VALUES) + args.epsilon);
 }
 
-void multiply_quad(uint slot, uint q, uint quad)
-{
-    mat4 block = held_block(slot, q);
-    vec4 gain = (EPILOGUE & GAIN) != 0 && DOES(GAIN) ? Floats4(args.gain).v[quad + q] : vec4(1);
-    [[unroll]] for (uint row = 0; row < COLUMNS; row++)
-        totals[row] = add_block(totals[row], block, input_at(row, quad + q) * gain);
-}
-
-// Multiplies the step that a slot holds, and loads its next.
-void take_turn(uint slot, uint64_t strip, uint step, uint lane)
-{
-    if (step < args.steps) {
-        UP_TO_4(q, 4, multiply_quad(slot, q, step * 16 + lane % 4 * 4))
-    }
-    if (step + DEPTH * GROUPS_OF_LANES < args.steps)
-        hold_step(slot, strip, step + DEPTH * GROUPS_OF_LANES, args.steps, lane);
-}
+#ifdef VARIANT_DIRECT
+#include "nn/few_rows_direct.glsl"
+#else
+#include "nn/few_rows_scalar.glsl"
+#endif
 
 void multiply()
 {
     uint quad = thread / 4 % QUADS, channel = min(channel_of(quad), (args.channels - 1) & ~3u);
-    uint lane = channel % DG_STRIP_ROWS + thread % 4, first = thread / WIDTH;
+    uint lane = channel % DG_STRIP_ROWS + thread % 4, first = thread / GROUP_LANES;
     uint64_t strip = strip_at(quad < QUADS / 2 ? args.weights : args.partners, channel / DG_STRIP_ROWS, args.steps);
     [[unroll]] for (uint slot = 0; slot < DEPTH; slot++)
         hold_step(slot, strip, min(first + slot * GROUPS_OF_LANES, args.steps - 1), args.steps, lane);
-    if (DOES(NORM))
-        share_squares();
-    [[unroll]] for (uint row = 0; row < COLUMNS; row++)
-        totals[row] = vec4(0);
+    begin_sums(min(first, args.steps - 1));
     [[dont_unroll]] for (; first < args.steps; first += DEPTH * GROUPS_OF_LANES) {
-        UP_TO_4(slot, DEPTH, take_turn(slot, strip, first + slot * GROUPS_OF_LANES, lane))
+        UP_TO_4(slot, DEPTH, {
+            uint step = first + slot * GROUPS_OF_LANES;
+            if (step < args.steps)
+                add_step(slot, step);
+            if (step + DEPTH * GROUPS_OF_LANES < args.steps)
+                hold_step(slot, strip, step + DEPTH * GROUPS_OF_LANES, args.steps, lane);
+        })
     }
-    [[unroll]] for (uint row = 0; row < COLUMNS; row++) {
-        vec4 total = over_four_lanes(totals[row]);
-        if (thread % 4 == 0)
-            shared_sums[row * THREADS / 4 + thread / 4] = total;
-    }
+    share_sums();
 }
 
 vec4 total_of(uint column, uint quad)
