@@ -16,7 +16,7 @@ static const char *const readings[][2] = {
     {"\"Stop!\" she said. \"Why?\" He left.", "\"Stop!\" she said.|\"Why?\"|He left.|"},
     {"It is $4.50, £0.01, €1 or $12.00.", "It is 4 dollars and 50 cents, 1 penny, 1 euro or 12 dollars.|"},
     {"From $2.5 million to $1999 or $3k", "From 2.5 million dollars to 1999 dollars or 3 thousand dollars.|"},
-    {"At 7:08, 10:00, 14:30 or 5:00 p.m. Be there.", "At 7 oh 8, 10 o'clock, 14 30 or 5 P-M.|Be there.|"},
+    {"At 7:08, 10:00, 14:30 or 5:00 p.m. Be there.", "At 7: oh 8, 10 o'clock, 14 30 or 5 P-M.|Be there.|"},
     {"Up at 6am, in at 9:15 a.m. sharp", "Up at 6 A-M, in at 9 15 A-M sharp.|"},
     {"On 2024-03-21 or 12/1/1905", "On March 21st, 20 24 or December 1st, 19 oh 5.|"},
     {"On Oct. 12, 2003 and on 3 May 1900", "On October 12th, 2003 and on the 3rd of May 19 hundred.|"},

@@ -227,11 +227,12 @@ static bool say_money(const struct match *m)
     return true;
 }
 
+/* Without a break after the hour, "nine oh five" is heard as the number 905. */
 static bool say_time(const struct match *m)
 {
     int hour = number(m, 1), minute = number(m, 2);
     if (minute)
-        say(m, "%d %s%d", hour, minute < 10 ? "oh " : "", minute);
+        say(m, "%d%s %d", hour, minute < 10 ? ": oh" : "", minute);
     else if (!strncmp(m->after, " A-M", 4) || !strncmp(m->after, " P-M", 4))
         say(m, "%d", hour);
     else
