@@ -6,6 +6,9 @@
 #include "gpu/matmul/tile.h"
 #include "gpu/nn/state.h"
 
+/* Commands in a piece's first submission. Later ones double, since running takes longer than recording. */
+enum { FIRST_SUBMISSION = 64 };
+
 static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum dg_variant variant)
 {
     struct dg_tile tile = dg_general_tile(features, variant, 0);
@@ -112,31 +115,34 @@ static int grow(struct dg_gpu_buffer *buffer, struct dg_vulkan *vulkan, uint64_t
     return dg_gpu_buffer_create(buffer, vulkan, size, placement, error);
 }
 
-static struct dg_commands *begin_piece(struct dg_gpu_nn_list *own, struct dg_error *error)
+/* Of the list's last piece. */
+static struct dg_commands *begin_submission(struct dg_gpu_nn_list *own, struct dg_error *error)
 {
-    if (own->list.pieces == own->piece_room) {
-        struct dg_commands *pieces = realloc(own->pieces, (own->piece_room + 1) * sizeof *pieces);
-        if (!pieces) {
+    if (own->submission_count == own->submission_room) {
+        struct dg_nn_submission *all = realloc(own->submissions, (own->submission_room + 1) * sizeof *all);
+        if (!all) {
             dg_error_set(error, DG_NO_MEMORY, "out of memory for a list of GPU commands");
             return NULL;
         }
-        own->pieces = pieces;
-        pieces[own->piece_room++] = (struct dg_commands){0};
+        own->submissions = all;
+        all[own->submission_room++] = (struct dg_nn_submission){0};
     }
-    struct dg_commands *piece = &own->pieces[own->list.pieces++];
-    dg_commands_reset(piece);
-    return piece;
+    struct dg_nn_submission *submission = &own->submissions[own->submission_count++];
+    submission->piece = own->list.pieces - 1;
+    submission->recorded = false;
+    dg_commands_reset(&submission->commands);
+    return &submission->commands;
 }
 
-static void add_crossing(struct dg_commands *piece, const struct dg_gpu_nn_list *own,
+static void add_crossing(struct dg_commands *commands, const struct dg_gpu_nn_list *own,
                          const struct dg_nn_op *op, uint64_t staged)
 {
     if (op->kind == DG_NN_INPUT) {
-        dg_commands_copy(piece, &own->memory, dg_nn_address(op->out), &own->staging, staged, bytes_of(op));
+        dg_commands_copy(commands, &own->memory, dg_nn_address(op->out), &own->staging, staged, bytes_of(op));
         return;
     }
     const struct dg_nn_storage *storage = op->x.storage;
-    dg_commands_copy(piece, &own->staging, staged,
+    dg_commands_copy(commands, &own->staging, staged,
                      storage->life == DG_NN_TEMPORARY ? &own->memory : storage->held, dg_nn_address(op->x),
                      bytes_of(op));
 }
@@ -144,30 +150,34 @@ static void add_crossing(struct dg_commands *piece, const struct dg_gpu_nn_list 
 static int add_operations(struct dg_gpu_nn_list *own, double piece_work, struct dg_error *error)
 {
     struct dg_nn_list *list = &own->list;
-    list->pieces = own->maps = 0;
-    struct dg_commands *piece = begin_piece(own, error);
-    if (!piece)
+    list->pieces = 1;
+    own->submission_count = own->maps = 0;
+    struct dg_commands *commands = begin_submission(own, error);
+    if (!commands)
         return -1;
-    dg_commands_stage(piece, "input");
+    dg_commands_stage(commands, "input");
     if (list->reserved)
-        dg_commands_copy(piece, &own->memory, own->memory.address, &own->staging, own->staging.address,
+        dg_commands_copy(commands, &own->memory, own->memory.address, &own->staging, own->staging.address,
                          list->reserved);
     uint64_t staged = own->staging.address + list->reserved;
-    uint32_t stage = 1;
+    uint32_t stage = 1, enough = FIRST_SUBMISSION;
     double work = 0;
     for (const struct dg_nn_op *op = list->ops; op < list->ops + list->count; stage = op++->stage) {
-        if (work > piece_work) {
-            work = 0;
-            piece = begin_piece(own, error);
-            if (!piece)
+        bool rests = work > piece_work;
+        if (rests || (op->stage != stage && commands->count >= enough)) {
+            list->pieces += rests;
+            work = rests ? 0 : work;
+            enough = rests ? FIRST_SUBMISSION : 2 * enough;
+            commands = begin_submission(own, error);
+            if (!commands)
                 return -1;
         }
-        if (op->stage != stage || !piece->count)
-            dg_commands_stage(piece, op->name);
+        if (op->stage != stage || !commands->count)
+            dg_commands_stage(commands, op->name);
         work += crosses(op) ? 0 : dg_nn_work(op);
         if (crosses(op))
-            add_crossing(piece, own, op, dg_take(&staged, bytes_of(op)));
-        else if (dg_gpu_nn_dispatch(piece, own, op, error))
+            add_crossing(commands, own, op, dg_take(&staged, bytes_of(op)));
+        else if (dg_gpu_nn_dispatch(commands, own, op, error))
             return -1;
     }
     return 0;
@@ -187,12 +197,11 @@ static int prepare(struct dg_nn_list *list, struct dg_error *error)
     uint32_t compiled = gpu->pipelines->compiled;
     if (add_operations(own, gpu->tuning.piece_work, error))
         return -1;
-    for (uint32_t i = 0; i < list->pieces; i++)
-        if (dg_commands_want(&own->pieces[i], gpu->pipelines, error))
+    for (uint32_t i = 0; i < own->submission_count; i++)
+        if (dg_commands_want(&own->submissions[i].commands, gpu->pipelines, error))
             return -1;
-    for (uint32_t i = 0; i < list->pieces; i++)
-        if (dg_commands_record(&own->pieces[i], gpu->pipelines, list->profile, error))
-            return -1;
+    if (dg_pipelines_compile(gpu->pipelines, error))
+        return -1;
     if (gpu->pipelines->compiled != compiled)
         dg_pipelines_save(gpu->pipelines);
     return 0;
@@ -211,15 +220,34 @@ static void cross(const struct dg_gpu_nn_list *own, enum dg_nn_kind kind)
     }
 }
 
+static int submit(struct dg_nn_submission *submission, const struct dg_nn_list *list, struct dg_error *error)
+{
+    struct dg_gpu_nn *gpu = (struct dg_gpu_nn *)list->nn;
+    if (!submission->recorded &&
+        dg_commands_record(&submission->commands, gpu->pipelines, list->profile, error))
+        return -1;
+    submission->recorded = true;
+    return dg_commands_submit(&submission->commands, gpu->vulkan, error);
+}
+
 static int run_piece(struct dg_nn_list *list, uint32_t index, struct dg_error *error)
 {
     struct dg_vulkan *vulkan = ((struct dg_gpu_nn *)list->nn)->vulkan;
     struct dg_gpu_nn_list *own = (struct dg_gpu_nn_list *)list;
-    struct dg_commands *piece = &own->pieces[index];
+    struct dg_nn_submission *first = own->submissions + index,
+                            *end = own->submissions + own->submission_count;
+    while (first->piece < index)
+        first++;
     if (index == 0)
         cross(own, DG_NN_INPUT);
-    if (dg_commands_submit(piece, vulkan, error) || dg_commands_wait(piece, vulkan, error) ||
-        (list->profile && dg_commands_profile(list->profile, piece, vulkan, error)))
+    bool failed = false;
+    for (struct dg_nn_submission *each = first; !failed && each < end && each->piece == index; each++)
+        failed = submit(each, list, error);
+    /* Even after a failure, nothing may be left running. */
+    for (struct dg_nn_submission *each = first; each < end && each->piece == index; each++)
+        failed = dg_commands_wait(&each->commands, vulkan, error) || failed ||
+                 (list->profile && dg_commands_profile(list->profile, &each->commands, vulkan, error));
+    if (failed)
         return -1;
     if (index + 1 == list->pieces)
         cross(own, DG_NN_OUTPUT);
@@ -230,9 +258,9 @@ static void release(struct dg_nn_list *list)
 {
     struct dg_vulkan *vulkan = ((struct dg_gpu_nn *)list->nn)->vulkan;
     struct dg_gpu_nn_list *own = (struct dg_gpu_nn_list *)list;
-    for (uint32_t i = 0; i < own->piece_room; i++)
-        dg_commands_destroy(&own->pieces[i], vulkan);
-    free(own->pieces);
+    for (uint32_t i = 0; i < own->submission_room; i++)
+        dg_commands_destroy(&own->submissions[i].commands, vulkan);
+    free(own->submissions);
     dg_gpu_buffer_destroy(&own->memory, vulkan);
     dg_gpu_buffer_destroy(&own->staging, vulkan);
 }

@@ -108,8 +108,7 @@ static struct dg_kernel kernel_for(const struct dg_gpu_nn *gpu, const struct dg_
 
 int dg_gpu_nn_want_few_rows(struct dg_gpu_nn *gpu, const struct dg_nn_op *op, struct dg_error *error)
 {
-    for (uint32_t rows = 2; could_take_few_rows(gpu, op) && rows <= gpu->tuning.few_rows; rows *= 2)
-{
+    for (uint32_t rows = 2; could_take_few_rows(gpu, op) && rows <= gpu->tuning.few_rows; rows *= 2) {
         struct dg_kernel kernel = kernel_for(gpu, op, rows);
         if (dg_pipelines_want(gpu->pipelines, &kernel, error))
             return -1;

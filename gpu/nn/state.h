@@ -38,14 +38,22 @@ struct dg_gpu_nn {
     struct dg_nn_shipment *shipments;
 };
 
+/* A piece is one or more of these. Each is recorded when it first runs, while the device works on the one
+ * before. */
+struct dg_nn_submission {
+    struct dg_commands commands;
+    uint32_t piece;
+    bool recorded;
+};
+
 /* Both buffers start with the arguments of the list's maps, which each run copies with its inputs. After them
  * `memory` has the temporaries, and `staging` the inputs and outputs, in the list's order. */
 struct dg_gpu_nn_list {
     struct dg_nn_list list;
     struct dg_gpu_buffer memory, staging;
     uint32_t maps; /* whose arguments have been written */
-    struct dg_commands *pieces;
-    uint32_t piece_room;
+    struct dg_nn_submission *submissions;
+    uint32_t submission_count, submission_room;
 };
 
 /* weights.c */
