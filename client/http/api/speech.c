@@ -1,4 +1,4 @@
-/* OpenAI's /v1/audio/speech. A sentence is spoken when the client has taken the one before. */
+/* OpenAI's /v1/audio/speech. The daemon is at most a sentence ahead of what the client is sent. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -6,6 +6,8 @@
 #include "client/common/speech/phonemes.h"
 #include "client/common/speech/prose.h"
 #include "client/http/api/answers.h"
+
+enum { MOST_HELD_BYTES = 1 << 20 }; /* of a sentence that is not yet whole */
 
 /* Five of OpenAI's voices have namesakes. The others get one of the same sex. */
 static const char *const aliases[][2] = {
@@ -128,11 +130,15 @@ static void receive(struct speech *speech, struct dg_exchange *exchange)
     dgemma_message_free(message);
 }
 
+/* The next sentence is asked for before this one goes out, so the daemon need not wait for that. */
 static void produce(struct dg_exchange *exchange)
 {
     struct speech *speech = (struct speech *)exchange->producer;
-    while (!exchange->error.status && speech->encoder && !(speech->spoke && exchange->out.size))
+    for (bool ready = false; !exchange->error.status && speech->encoder && !ready;) {
+        ready = !speech->asking && speech->spoke && exchange->out.size;
         (speech->asking ? receive : ask)(speech, exchange);
+        ready |= exchange->out.size > MOST_HELD_BYTES;
+    }
 }
 
 static void release(struct dg_producer *producer)
