@@ -41,23 +41,31 @@ void main()
     }
 
     float top = LOWEST, total = 0;
-    for (uint key = first + thread / COLUMNS; key < end; key += THREADS / COLUMNS) {
-        vec4 keys[DEPTH], values[DEPTH];
-        FOR_MY_QUADS(i, channel) {
-            keys[i] = load_quad(row_at(args.keys, key, args.key_stride) + shared_head, channel, args.head_size);
-            values[i] = load_quad(row_at(args.values, key, args.value_stride) + shared_head, channel, args.head_size);
-        }
+    // Each turn loads the next one's key and value, so that the two wait together.
+    vec4 keys[DEPTH], values[DEPTH];
+    uint key = first + thread / COLUMNS;
+    FOR_MY_QUADS(i, channel) {
+        keys[i] = load_quad(row_at(args.keys, key, args.key_stride) + shared_head, channel, key < end ? args.head_size : 0);
+        values[i] = load_quad(row_at(args.values, key, args.value_stride) + shared_head, channel, key < end ? args.head_size : 0);
+    }
+    while (key < end) {
+        key += THREADS / COLUMNS;
+        uint count = key < end ? args.head_size : 0;
         float score = 0;
-        FOR_MY_QUADS(i, channel)
+        FOR_MY_QUADS(i, channel) {
             score += dot(query[i], keys[i]);
+            keys[i] = load_quad(row_at(args.keys, key, args.key_stride) + shared_head, channel, count);
+        }
         [[unroll]] for (uint span = 1; span < COLUMNS; span *= 2)
             score += subgroupShuffleXor(score, span);
         score *= args.scale * LOG2_E;
         float raised = max(top, score), shrink = exp2(top - raised), weight = exp2(score - raised);
         top = raised;
         total = total * shrink + weight;
-        FOR_MY_QUADS(i, channel)
+        FOR_MY_QUADS(i, channel) {
             sums[i] = sums[i] * shrink + values[i] * weight;
+            values[i] = load_quad(row_at(args.values, key, args.value_stride) + shared_head, channel, count);
+        }
     }
 
     float shrink = exp2(top - workgroup_best(vec2(top, 0)).x);
