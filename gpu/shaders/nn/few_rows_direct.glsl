@@ -27,23 +27,30 @@ void begin_sums(uint step)
     squares = 0;
 }
 
-Sum add_product(Sum sum, Fragment weights, f16vec4 column)
+#define Column coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB>
+
+Column column_of(vec4 parts)
 {
-    coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
-    coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
-    [[unroll]] for (uint i = 0; i < 8; i++)
-        a[ELEMENT(ORDER_A, i)] = weights.pairs[i / 2][i % 2];
+    Column b;
     [[unroll]] for (uint i = 0; i < 4; i++)
-        b[ELEMENT(ORDER_B, i)] = column[i];
-    return coopMatMulAdd(a, b, sum);
+        b[ELEMENT(ORDER_B, i)] = float16_t(parts[i]);
+    return b;
 }
 
-void add_quad(inout Sum upper, inout Sum lower, uint slot, uint q, float factor)
+Sum add_product(Sum sum, Fragment weights, Column high, Column low)
 {
-    precise vec4 scaled = values[q] * factor, leading = uintBitsToFloat(floatBitsToUint(scaled) & 0xffffe000u);
-    f16vec4 high = f16vec4(leading), low = f16vec4(scaled - leading);
-    upper = add_product(add_product(upper, held_fragment(slot, 2 * q), low), held_fragment(slot, 2 * q), high);
-    lower = add_product(add_product(lower, held_fragment(slot, 2 * q + 1), low), held_fragment(slot, 2 * q + 1), high);
+    coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
+    [[unroll]] for (uint i = 0; i < 8; i++)
+        a[ELEMENT(ORDER_A, i)] = weights.pairs[i / 2][i % 2];
+    return coopMatMulAdd(a, high, coopMatMulAdd(a, low, sum));
+}
+
+void add_quad(inout Sum upper, inout Sum lower, uint slot, uint q, vec4 scaled)
+{
+    vec4 leading = uintBitsToFloat(floatBitsToUint(scaled) & 0xffffe000u);
+    Column high = column_of(leading), low = column_of(scaled - leading);
+    upper = add_product(upper, held_fragment(slot, 2 * q), high, low);
+    lower = add_product(lower, held_fragment(slot, 2 * q + 1), high, low);
 }
 
 void add_step(uint slot, uint step)
@@ -57,9 +64,12 @@ void add_step(uint slot, uint step)
     peak = max(peak, subgroupShuffleXor(peak, 1));
     uint exponent = exponent_of(max(peak, subgroupShuffleXor(peak, 2)));
     Sum upper = Sum(0), lower = Sum(0);
-    UP_TO_4(q, 4, add_quad(upper, lower, slot, q, per_unit(exponent)))
+    vec4 scaled[4];
+    [[unroll]] for (uint q = 0; q < 4; q++)
+        scaled[q] = values[q] * per_unit(exponent);
     if (step + GROUPS_OF_LANES < args.steps)
         fetch_values(step + GROUPS_OF_LANES);
+    UP_TO_4(q, 4, add_quad(upper, lower, slot, q, scaled[q]))
     [[unroll]] for (uint c = 0; c < 2; c++)
         totals[c] += vec4(upper[ELEMENT(ORDER_SUM, c)], upper[ELEMENT(ORDER_SUM, 2 + c)], lower[ELEMENT(ORDER_SUM, c)],
                           lower[ELEMENT(ORDER_SUM, 2 + c)]) *

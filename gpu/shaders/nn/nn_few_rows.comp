@@ -40,7 +40,7 @@ uint channel_of(uint quad)
 float norm_factor(uint column)
 {
     float squares = 0;
-    for (uint i = 0; i < gl_NumSubgroups; i++)
+    [[unroll]] for (uint i = 0; i < THREADS / SUBGROUP; i++)
         squares += shared_squares[i * COLUMNS + column];
     return inversesqrt(squares / (args.steps * DG_STEP_VALUES) + args.epsilon);
 }
@@ -51,6 +51,15 @@ float norm_factor(uint column)
 #include "nn/few_rows_scalar.glsl"
 #endif
 
+// Multiplies the step that a slot holds, and loads its next.
+void take_turn(uint slot, uint64_t strip, uint step, uint lane)
+{
+    if (step < args.steps)
+        add_step(slot, step);
+    if (step + DEPTH * GROUPS_OF_LANES < args.steps)
+        hold_step(slot, strip, step + DEPTH * GROUPS_OF_LANES, args.steps, lane);
+}
+
 void multiply()
 {
     uint quad = thread / 4 % QUADS, channel = min(channel_of(quad), (args.channels - 1) & ~3u);
@@ -60,13 +69,8 @@ void multiply()
         hold_step(slot, strip, min(first + slot * GROUPS_OF_LANES, args.steps - 1), args.steps, lane);
     begin_sums(min(first, args.steps - 1));
     [[dont_unroll]] for (; first < args.steps; first += DEPTH * GROUPS_OF_LANES) {
-        UP_TO_4(slot, DEPTH, {
-            uint step = first + slot * GROUPS_OF_LANES;
-            if (step < args.steps)
-                add_step(slot, step);
-            if (step + DEPTH * GROUPS_OF_LANES < args.steps)
-                hold_step(slot, strip, step + DEPTH * GROUPS_OF_LANES, args.steps, lane);
-        })
+        take_turn(0, strip, first, lane);
+        ONCE(1, slot, DEPTH, take_turn(slot, strip, first + GROUPS_OF_LANES, lane)) // DEPTH is at most 2
     }
     share_sums();
 }
@@ -79,21 +83,25 @@ vec4 total_of(uint column, uint quad)
     return total;
 }
 
+vec4 load_early(uint64_t row, uint first, uint count)
+{
+    if (RAGGED)
+        return load_quad(row, first, count);
+    return first < count ? uintBitsToFloat(Early4(row).v[first / 4]) : vec4(0);
+}
+
 void main()
 {
     // The threads that will store ask early for what they need.
     uint column = thread / QUADS, quad = thread % QUADS, row = gl_WorkGroupID.y * COLUMNS + column, channel = channel_of(quad);
     bool is_partner = quad >= QUADS / 2;
     uint count = column < COLUMNS && row < args.rows && !(DOES(TIMES) && is_partner) ? args.channels : 0;
-    vec4 bias = load_quad(args.bias, channel, args.bias != 0 ? count : 0);
-    vec4 plus = load_quad(row_at(args.plus, row, args.plus_stride), channel, DOES(PLUS) ? count : 0);
-    vec4 cosine = vec4(0), sine = vec4(0);
-    if (DOES(ROPE) && count != 0) {
-        uint at = (row * args.span + channel % (args.span / 2)) / 4;
-        cosine = Floats4(args.turns).v[at];
-        sine = Floats4(args.turns).v[at + args.span / 8];
-    }
-    float place = DOES(SCATTER) && count != 0 ? Floats(args.places).v[row] : row;
+    vec4 bias = load_early(args.bias, channel, args.bias != 0 ? count : 0);
+    vec4 plus = load_early(row_at(args.plus, row, args.plus_stride), channel, DOES(PLUS) ? count : 0);
+    uint64_t turns = row_at(args.turns, row, args.span);
+    uint turn = DOES(ROPE) ? channel % (args.span / 2) : 0, span = DOES(ROPE) && count != 0 ? args.span : 0;
+    vec4 cosine = load_early(turns, turn, span), sine = load_early(turns, turn + span / 2, span);
+    float place = DOES(SCATTER) && count != 0 ? uintBitsToFloat(Early(args.places).v[row]) : row;
 
     multiply();
     barrier();
