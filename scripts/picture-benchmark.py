@@ -6,6 +6,7 @@ from theirs.
 """
 
 import argparse
+import statistics
 import subprocess
 import tempfile
 import time
@@ -97,9 +98,13 @@ def time_gpu(connection: client.Client, warming: Any) -> None:
         token_seconds(connection, count)  # loads, and compiles the shaders
     connection.call("draw", GRID)
     peers = warming.result() if warming else None
-    one = say("one picture", seconds(lambda: connection.call("draw", REQUEST)))
-    say("four pictures", seconds(lambda: connection.call("draw", REQUEST | {"count": 4})))
-    say("the decoder", 1000 * min(seconds(lambda: connection.call("draw", GRID)) for _ in range(3)), "ms")
+
+    def median(request: dict[str, Any]) -> float:
+        return statistics.median(seconds(lambda: connection.call("draw", request)) for _ in range(3))
+
+    one = say("one picture", median(REQUEST))
+    say("four pictures", median(REQUEST | {"count": 4}))
+    say("the decoder", 1000 * median(GRID), "ms")
     if peers:
         token = say("transformers, a token", 1000 * seconds(peers[0]) / SAMPLE, "ms")
         decoder = say("transformers, the decoder", 1000 * seconds(peers[1]), "ms")

@@ -3,9 +3,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/sizes.h"
 #include "model/gguf/quant.h"
 
 enum { MAX_WIDTH = 1 << 16, MAX_HEADS = 256, MAX_HEAD_SIZE = 512, MAX_VOCABULARY = 1 << 22 };
+enum { STATE_VALUES = 1 << 27 }; /* unless one layer has more */
 
 static int read_shape(struct dg_llama_shape *s, const struct dg_gguf *file, struct dg_error *error)
 {
@@ -80,11 +82,13 @@ struct dg_nn_tensor dg_llama_embed(struct dg_nn_list *list, const struct dg_llam
 void dg_llama_cache_open(struct dg_llama_cache *cache, struct dg_nn *nn, const struct dg_llama *llama,
                          uint32_t sequences, uint32_t capacity)
 {
-    *cache = (struct dg_llama_cache){.capacity = capacity};
-    for (uint32_t i = 0; i < llama->shape.layers; i++) {
-        cache->keys[i] =
-            dg_nn_state(nn, sequences * capacity, llama->shape.kv_heads * llama->shape.head_size);
-        cache->values[i] = dg_nn_state(nn, cache->keys[i].rows, cache->keys[i].channels);
+    const struct dg_llama_shape *s = &llama->shape;
+    uint32_t rows = sequences * capacity, width = s->kv_heads * s->head_size;
+    *cache = (struct dg_llama_cache){
+        .capacity = capacity, .rows = rows, .layers = dg_max(STATE_VALUES / width / rows, 1)};
+    for (uint32_t i = 0, first = 0; first < s->layers; i++, first += cache->layers) {
+        cache->keys[i] = dg_nn_state(nn, dg_min(cache->layers, s->layers - first) * rows, width);
+        cache->values[i] = dg_nn_state(nn, cache->keys[i].rows, width);
     }
 }
 
@@ -132,10 +136,12 @@ struct dg_nn_tensor dg_llama_append(struct dg_nn_list *list, const struct dg_lla
         struct dg_nn_tensor a = dg_nn_rms_norm(list, x, s->width, layer->attention_norm, s->epsilon);
         struct dg_nn_tensor q = dg_nn_rope(list, dg_nn_linear(list, layer->q, a), turns, s->head_size);
         struct dg_nn_tensor k = dg_nn_rope(list, dg_nn_linear(list, layer->k, a), turns, s->head_size);
-        remember(list, cache->keys[i], span, places, k);
-        remember(list, cache->values[i], span, places, dg_nn_linear(list, layer->v, a));
-        a = dg_nn_attention(list, q, cache->keys[i], cache->values[i], s->head_size,
-                            1 / sqrtf((float)s->head_size), ranges);
+        uint32_t state = i / cache->layers, first = i % cache->layers * cache->rows;
+        struct dg_nn_tensor keys = dg_nn_rows(list, cache->keys[state], first, cache->rows);
+        struct dg_nn_tensor values = dg_nn_rows(list, cache->values[state], first, cache->rows);
+        remember(list, keys, span, places, k);
+        remember(list, values, span, places, dg_nn_linear(list, layer->v, a));
+        a = dg_nn_attention(list, q, keys, values, s->head_size, 1 / sqrtf((float)s->head_size), ranges);
         x = dg_nn_add(list, x, dg_nn_linear(list, layer->out, a));
 
         a = dg_nn_rms_norm(list, x, s->width, layer->ffn_norm, s->epsilon);

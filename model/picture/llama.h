@@ -30,9 +30,10 @@ int dg_llama_declare(struct dg_llama *llama, struct dg_nn *nn, const struct dg_g
 struct dg_nn_tensor dg_llama_embed(struct dg_nn_list *list, const struct dg_llama *llama, const int32_t *ids,
                                    uint32_t count);
 
-/* Sequence s has the rows from s · capacity on. */
+/* A device takes about a millisecond to allocate a state, so `layers` of them share one, each with `rows`. Of
+ * those, sequence s has the rows from s · capacity on. */
 struct dg_llama_cache {
-    uint32_t capacity;
+    uint32_t capacity, rows, layers;
     struct dg_nn_tensor keys[DG_LLAMA_MAX_LAYERS], values[DG_LLAMA_MAX_LAYERS];
 };
 
