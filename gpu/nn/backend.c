@@ -194,16 +194,11 @@ static int prepare(struct dg_nn_list *list, struct dg_error *error)
         grow(&own->staging, gpu->vulkan, staged, DG_ON_HOST, error))
         return -1;
     dg_nn_settle(list, own->memory.address);
-    uint32_t compiled = gpu->pipelines->compiled;
     if (add_operations(own, gpu->tuning.piece_work, error))
         return -1;
     for (uint32_t i = 0; i < own->submission_count; i++)
         if (dg_commands_want(&own->submissions[i].commands, gpu->pipelines, error))
             return -1;
-    if (dg_pipelines_compile(gpu->pipelines, error))
-        return -1;
-    if (gpu->pipelines->compiled != compiled)
-        dg_pipelines_save(gpu->pipelines);
     return 0;
 }
 
@@ -220,13 +215,17 @@ static void cross(const struct dg_gpu_nn_list *own, enum dg_nn_kind kind)
     }
 }
 
+/* The first to be recorded compiles the whole list's kernels. */
 static int submit(struct dg_nn_submission *submission, const struct dg_nn_list *list, struct dg_error *error)
 {
     struct dg_gpu_nn *gpu = (struct dg_gpu_nn *)list->nn;
+    uint32_t compiled = gpu->pipelines->compiled;
     if (!submission->recorded &&
         dg_commands_record(&submission->commands, gpu->pipelines, list->profile, error))
         return -1;
     submission->recorded = true;
+    if (gpu->pipelines->compiled != compiled)
+        dg_pipelines_save(gpu->pipelines);
     return dg_commands_submit(&submission->commands, gpu->vulkan, error);
 }
 
