@@ -18,7 +18,7 @@
 enum { MAX_EXTENSIONS = 16, MAX_STATISTICS = 64, BATCH_ROWS = 1024, PAGES = BATCH_ROWS / DG_PAGE_TOKENS };
 
 static struct dg_error error;
-static bool named_all; /* of the language model's kernels */
+static bool loads_gemma;
 
 static void require(bool ok)
 {
@@ -32,7 +32,6 @@ static void require(bool ok)
 __typeof__(vkCreateDevice) __real_vkCreateDevice, __wrap_vkCreateDevice;
 __typeof__(vkCreateComputePipelines) __real_vkCreateComputePipelines, __wrap_vkCreateComputePipelines;
 __typeof__(dg_pipelines_compile) __real_dg_pipelines_compile, __wrap_dg_pipelines_compile;
-__typeof__(dg_commands_record) __wrap_dg_commands_record;
 __typeof__(dg_commands_run) __wrap_dg_commands_run;
 __typeof__(dg_variant_choose) __wrap_dg_variant_choose;
 
@@ -61,19 +60,14 @@ VkResult __wrap_vkCreateComputePipelines(VkDevice device, VkPipelineCache cache,
     return __real_vkCreateComputePipelines(device, cache, count, &create, allocator, pipeline);
 }
 
-/* Ends the load of a language model. */
+/* Ends the load of a language model, which has named all its kernels by now. */
 int __wrap_dg_pipelines_compile(struct dg_pipelines *pipelines, struct dg_error *failure)
 {
     (void)pipelines;
-    named_all = true;
+    if (!loads_gemma)
+        return 0;
+    loads_gemma = false;
     return dg_fail(failure, DG_CANCELLED, "no kernel is compiled yet");
-}
-
-int __wrap_dg_commands_record(struct dg_commands *commands, struct dg_pipelines *pipelines, bool timed,
-                              struct dg_error *failure)
-{
-    (void)timed;
-    return dg_commands_want(commands, pipelines, failure);
 }
 
 int __wrap_dg_commands_run(struct dg_commands *commands, struct dg_pipelines *pipelines,
@@ -108,9 +102,9 @@ static void want_gemma(struct dg_device *device, const char *path)
     for (; capacity.host_experts <= 1; capacity.host_experts++) {
         struct dg_backend *backend = dg_gpu_gemma_open(dg_device_hold(device), &error);
         require(backend != NULL);
-        named_all = false;
+        loads_gemma = true;
         backend->ops->load(backend, model, &capacity, NULL, NULL, &error);
-        require(named_all);
+        require(!loads_gemma);
         backend->ops->close(backend);
     }
     dg_model_close(model);
