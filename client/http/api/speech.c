@@ -134,7 +134,8 @@ static void receive(struct speech *speech, struct dg_exchange *exchange)
 static void produce(struct dg_exchange *exchange)
 {
     struct speech *speech = (struct speech *)exchange->producer;
-    for (bool ready = false; !exchange->error.status && speech->encoder && !ready;) {
+    bool ready = speech->spoke && exchange->out.size;
+    while (!exchange->error.status && speech->encoder && !ready) {
         ready = !speech->asking && speech->spoke && exchange->out.size;
         (speech->asking ? receive : ask)(speech, exchange);
         ready |= exchange->out.size > MOST_HELD_BYTES;
