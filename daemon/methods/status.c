@@ -221,6 +221,7 @@ static void pack_engine_figures(struct dg_buffer *out, const struct dg_server *s
         {"on_host", engine->state == DG_ENGINE_READY ? engine->plan.capacity.host_experts : 0},
         {"touched", engine->experts.touched},
         {"missed", engine->experts.missed},
+        {"early", engine->experts.foreseen},
         {"on_cpu", engine->experts.helped},
         {"swapped", engine->experts.swapped},
         {0},

@@ -9,6 +9,7 @@
 #include "gpu/gemma/experts.h"
 #include "gpu/gemma/f16_scales.h"
 #include "gpu/gemma/forward.h"
+#include "gpu/gemma/router.h"
 #include "gpu/gemma/tuner.h"
 #include "gpu/gpu.h"
 
@@ -80,8 +81,7 @@ static int compile_kernels(struct dg_gpu *gpu, struct dg_error *error)
                                        .truncates = !canvas_rows};
         for (uint32_t i = 0; i < gpu->geometries.count; i++)
             shape.attention[i].parts = UINT16_MAX; /* so many that merging is a stage */
-        for (shape.far = 0; shape.far <= 1; shape.far++)
-            dg_forward(&commands, gpu, &shape);
+        dg_forward(&commands, gpu, &shape);
     }
     bool failed =
         dg_commands_want(&commands, gpu->pipelines, error) || dg_pipelines_compile(gpu->pipelines, error);
@@ -111,12 +111,14 @@ static int load(struct dg_backend *backend, const struct dg_model *model, const 
     bool tunes = dg_tuner_recall(gpu);
     if (dg_weights_describe(&gpu->weights, model, capacity->host_experts, gpu->pipelines, error) ||
         dg_f16_scales_describe(&gpu->weights, gpu->pipelines, error) ||
+        dg_router_describe(&gpu->weights, gpu->pipelines, error) ||
         dg_workspace_describe(work, &needs, error) || compile_kernels(gpu, error) ||
         dg_workspace_create(work, device, &needs, error) || dg_experts_open(gpu, &needs, error) ||
         dg_weights_load(&gpu->weights, model, gpu->experts.order, work->landings[0], gpu->pipelines, progress,
                         user, error) ||
         dg_f16_scales_find(&gpu->weights, model->hidden, work->landings[0], gpu->pipelines, error) ||
-        dg_experts_measure(gpu, error) || dg_pools_create(work, device, &needs, error) ||
+        dg_router_fold(&gpu->weights, model, gpu->pipelines, error) || dg_experts_measure(gpu, error) ||
+        dg_pools_create(work, device, &needs, error) ||
         dg_gpu_buffer_create(&gpu->tables, device, needs.table_bytes, DG_ON_HOST, error) ||
         dg_gpu_buffer_create(&gpu->results, device, results * sizeof(struct dg_result_row), DG_ON_HOST,
                              error) ||

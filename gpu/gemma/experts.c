@@ -7,6 +7,9 @@
  * after_ffn.comp takes them. Only then is the next layer submitted, so the device never waits for anything
  * that is not already under way.
  *
+ * While the next layer attends, the bus would be idle. So it brings that layer's likeliest misses early, into
+ * a third landing.
+ *
  * An expert that has crossed the bus can stay: a cold one leaves for its place on the host, and it takes that
  * one's. The table of places changes when the copies are submitted, and a batch ends only when they are done.
  * So between batches the table is true, even after a failure. */
@@ -19,6 +22,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "gpu/gemma/bus.h"
 #include "gpu/gemma/forward.h"
 #include "gpu/vulkan/cache_file.h"
 
@@ -30,48 +34,11 @@ enum { TRIES = 6, MEASURED_EXPERTS = 12, MEASURED_ROWS = 5 };
 /* From the last copy's end to that of its products, and the submissions before the first. */
 #define BUS_START_MS 0.08
 
-/* One layer of one batch. */
-struct layer {
-    struct dg_gpu *gpu;
-    const struct dg_batch_shape *shape;
-    uint32_t index, rows;
-    const struct dg_gpu_ffn *ffn;
-    struct dg_places places;
-    uint32_t counts[DG_MAX_EXPERTS]; /* of picks, by place */
-    struct dg_split split;
-    int status; /* of send_rounds() */
-    struct dg_error *error;
-};
-
-static void *on_host(const struct dg_gpu_buffer *buffer, uint64_t address)
-{
-    return buffer->map + (address - buffer->address);
-}
-
-static uint64_t expert_bytes(const struct dg_packed *packed)
-{
-    struct dg_packed one = dg_packed_slice(*packed, 0, 1);
-    return dg_packed_bytes(&one);
-}
-
-static struct dg_places places_of(const struct dg_gpu *gpu, uint32_t layer)
-{
-    const struct dg_experts *experts = &gpu->experts;
-    size_t count = gpu->model->expert_count, at = layer * count;
-    return (struct dg_places){count, count - gpu->capacity.host_experts, experts->order + at,
-                              (uint32_t *)on_host(&experts->exchange, experts->places) + at,
-                              experts->heat + at};
-}
+/* Other programs, and the bus, take memory's bandwidth from the processor. */
+#define SLOWNESS_STEP 1.02
+#define MOST_SLOWNESS 4.0
 
 /* Memory */
-
-/* Counts, lists and the list of widest tiles, as matmul/interface.h has them. For matvec.comp, each pick's
- * expert. */
-static uint64_t list_bytes(uint32_t experts, uint32_t rows)
-{
-    uint64_t words = experts + 1 + (uint64_t)experts * (rows + rows / DG_MIN_COLUMNS + 1);
-    return (words + (uint64_t)DG_VECTOR_ROWS * DG_MAX_EXPERTS_USED) * WORD;
-}
 
 /* An integrated GPU reads the host's memory as fast as its own, so it needs no landing. */
 void dg_experts_need(struct dg_workspace_needs *needs, const struct dg_features *features)
@@ -79,7 +46,7 @@ void dg_experts_need(struct dg_workspace_needs *needs, const struct dg_features 
     bool lands = features->info.kind != DG_GPU_INTEGRATED;
     needs->landing_experts = lands ? dg_min(needs->capacity->host_experts, LANDING_EXPERTS) : 0;
     needs->list_bytes =
-        needs->landing_experts ? list_bytes(needs->landing_experts, needs->capacity->batch_rows) : 0;
+        needs->landing_experts ? dg_bus_list_bytes(needs->landing_experts, needs->capacity->batch_rows) : 0;
 }
 
 /* Returns the size. */
@@ -89,13 +56,13 @@ static uint64_t lay_out(struct dg_experts *experts, const struct dg_workspace_ne
     uint64_t cursor = experts->exchange.address, rows = needs->capacity->batch_rows;
     uint32_t spilled = needs->capacity->host_experts,
              each = needs->landing_experts ? needs->landing_experts : spilled;
-    experts->round_count = dg_ceil_div(spilled, each);
+    experts->round_count = dg_ceil_div(spilled, each) + 1;
     experts->places = dg_take(&cursor, (uint64_t)model->layer_count * model->expert_count * WORD);
     experts->picks = dg_take(&cursor, rows * model->experts_used * WORD);
     experts->inputs = dg_take(&cursor, dg_max(rows, MEASURED_ROWS) * (uint64_t)model->hidden * HALF);
     experts->helped_rows = dg_take(&cursor, rows * model->experts_used * WORD);
     experts->helped = dg_take(&cursor, (uint64_t)DG_MOST_HELPED_PICKS * model->hidden * WORD);
-    experts->lists = dg_take(&cursor, experts->round_count * list_bytes(each, rows));
+    experts->lists = dg_take(&cursor, experts->round_count * dg_bus_list_bytes(each, rows));
     return cursor - experts->exchange.address;
 }
 
@@ -148,10 +115,13 @@ int dg_experts_open(struct dg_gpu *gpu, const struct dg_workspace_needs *needs, 
         return dg_fail(error, DG_NO_MEMORY, "out of memory for the experts' rounds");
     for (uint32_t i = 0; i < experts->round_count; i++)
         experts->rounds[i].fetch.queue = DG_COPY_QUEUE;
-    experts->swaps[0].copies.queue = experts->swaps[1].copies.queue = DG_COPY_QUEUE;
+    for (int i = 0; i < 2; i++)
+        experts->swaps.lists[i].queue = experts->guesses.lists[i].queue = DG_COPY_QUEUE;
+    experts->slowness = 1;
+    experts->early_room = DG_MOST_EARLY / 2;
     recall_heat(gpu);
     for (uint32_t i = 0; i < model->layer_count; i++) {
-        struct dg_places places = places_of(gpu, i);
+        struct dg_places places = dg_places_of(gpu, i);
         dg_places_sort(&places);
     }
     return 0;
@@ -166,135 +136,14 @@ void dg_experts_close(struct dg_gpu *gpu)
         dg_commands_destroy(&experts->rounds[i].fetch, gpu->vulkan);
         dg_commands_destroy(&experts->rounds[i].multiply, gpu->vulkan);
     }
-    for (int i = 0; i < 2; i++)
-        dg_commands_destroy(&experts->swaps[i].copies, gpu->vulkan);
+    for (int i = 0; i < 2; i++) {
+        dg_commands_destroy(&experts->swaps.lists[i], gpu->vulkan);
+        dg_commands_destroy(&experts->guesses.lists[i], gpu->vulkan);
+    }
     dg_gpu_buffer_destroy(&experts->exchange, gpu->vulkan);
     free(experts->rounds);
     free(experts->order);
     free(experts->heat);
-}
-
-/* The bus */
-
-static void copy_expert(struct dg_commands *commands, const struct dg_spill *to, uint32_t to_index,
-                        const struct dg_spill *from, uint32_t from_index)
-{
-    dg_commands_copy(commands, &to->buffer, dg_packed_slice(to->gate_up, to_index, 1).address, &from->buffer,
-                     dg_packed_slice(from->gate_up, from_index, 1).address, expert_bytes(&to->gate_up));
-    dg_commands_copy(commands, &to->buffer, dg_packed_slice(to->down, to_index, 1).address, &from->buffer,
-                     dg_packed_slice(from->down, from_index, 1).address, expert_bytes(&to->down));
-}
-
-static int send(struct dg_gpu *gpu, struct dg_commands *commands, struct dg_ticket after,
-                struct dg_ticket *done, struct dg_error *error)
-{
-    if (dg_commands_record(commands, gpu->pipelines, false, error))
-        return -1;
-    return dg_commands_send(commands, gpu->vulkan, after, done, error);
-}
-
-/* Does for some missed experts what route.comp does for those on the device. `slots` gives each place's
- * number among these `count`, or DG_NONE. Returns the words that it used. */
-static uint32_t write_lists(uint32_t *words, const struct layer *layer, const uint32_t *slots, uint32_t count)
-{
-    const struct dg_experts *experts = &layer->gpu->experts;
-    const uint32_t *picks = on_host(&experts->exchange, experts->picks);
-    struct dg_tile tile = dg_tile_for(&layer->gpu->tuning, DG_ROLE_EXPERT_UP, layer->rows);
-    uint32_t total = layer->rows * layer->gpu->model->experts_used, too_few = dg_too_few(tile, tile.columns);
-    uint32_t *counts = memset(words, 0, (count + 1) * sizeof *words), *lists = words + count + 1;
-    for (uint32_t pick = 0; pick < total; pick++) {
-        uint32_t slot = slots[picks[pick]];
-        if (dg_is_vector(tile)) {
-            lists[pick] = slot;
-        } else if (slot != DG_NONE) {
-            uint32_t index = counts[slot]++;
-            lists[slot * layer->rows + index] = pick;
-            if (index % tile.columns == too_few)
-                lists[count * layer->rows + counts[count]++] = (index - too_few) * DG_EXPERT_SPAN + slot;
-        }
-    }
-    return count + 1 + (dg_is_vector(tile) ? total : count * layer->rows + counts[count]);
-}
-
-/* Sends the missed experts from `first` to before `end`, through the landing on one `side`. */
-static int send_round(struct layer *layer, uint32_t index, uint32_t side, uint32_t first, uint32_t end)
-{
-    struct dg_gpu *gpu = layer->gpu;
-    struct dg_experts *experts = &gpu->experts;
-    struct dg_round *round = &experts->rounds[index];
-    struct dg_landing landing = gpu->workspace.landings[side];
-    const struct dg_spill *spill = &layer->ffn->spill;
-    struct dg_spill landed = landing.experts ? dg_landed(spill, landing, end - first) : *spill;
-    uint32_t slots[DG_MAX_EXPERTS], listed = 0;
-    memset(slots, 0xff, sizeof slots);
-    dg_commands_reset(&round->fetch);
-    for (uint32_t i = first; i < end; i++) {
-        uint32_t place = layer->split.missed[i], on_the_host = place - layer->places.resident;
-        slots[place] = landing.experts ? i - first : on_the_host;
-        listed += layer->counts[place];
-        if (landing.experts)
-            copy_expert(&round->fetch, &landed, slots[place], spill, on_the_host);
-    }
-    uint64_t lists =
-        experts->lists + index * list_bytes(gpu->workspace.landings[0].experts, gpu->capacity.batch_rows);
-    uint64_t words = write_lists(on_host(&experts->exchange, lists), layer, slots, landed.down.count);
-    struct dg_ticket fetched = {0};
-    if (landing.experts) {
-        uint64_t landed_lists = gpu->workspace.landed_lists[side];
-        dg_commands_copy(&round->fetch, landing.buffer, landed_lists, &experts->exchange, lists,
-                         words * WORD);
-        lists = landed_lists;
-        if (send(gpu, &round->fetch, index < 2 ? fetched : round[-2].multiplied, &fetched, layer->error))
-            return -1;
-    }
-    uint64_t after_counts = lists + (uint64_t)(landed.down.count + 1) * WORD;
-    dg_commands_reset(&round->multiply);
-    dg_forward_missed(&round->multiply, gpu, layer->shape, layer->index, &landed,
-                      (struct dg_gathering){after_counts, lists, after_counts, .most_listed = listed});
-    return send(gpu, &round->multiply, fetched, &round->multiplied, layer->error);
-}
-
-/* The experts that stay are the last of the last round, which has `count`. */
-static int send_swaps(struct layer *layer, uint32_t round, uint32_t count)
-{
-    struct dg_gpu *gpu = layer->gpu;
-    struct dg_experts *experts = &gpu->experts;
-    const struct dg_split *split = &layer->split;
-    const uint32_t *last = &split->missed[split->count - 1];
-    struct dg_swaps *swaps = &experts->swaps[experts->swap_turn ^= 1];
-    struct dg_spill landed = dg_landed(&layer->ffn->spill, gpu->workspace.landings[0], count);
-    struct dg_spill card = {gpu->weights.layers[layer->index].buffer, layer->ffn->gate_up, layer->ffn->down};
-    dg_commands_reset(&swaps->copies);
-    for (uint32_t i = 0; i < split->swaps; i++)
-        copy_expert(&swaps->copies, &layer->ffn->spill, *(last - i) - layer->places.resident, &card,
-                    split->victims[i]);
-    dg_commands_stage(&swaps->copies, "promote");
-    for (uint32_t i = 0; i < split->swaps; i++)
-        copy_expert(&swaps->copies, &card, split->victims[i], &landed, count - 1 - i);
-    if (dg_ticket_wait(gpu->vulkan, swaps->done, layer->error) ||
-        send(gpu, &swaps->copies, experts->rounds[round].multiplied, &swaps->done, layer->error))
-        return -1;
-    for (uint32_t i = 0; i < split->swaps; i++)
-        dg_places_swap(&layer->places, *(last - i), split->victims[i]);
-    gpu->backend.experts.swapped += split->swaps;
-    return 0;
-}
-
-/* The first round is the short one, so that the last holds all that stay, and the second landing may be
- * smaller than the first. */
-static void send_rounds(void *user)
-{
-    struct layer *layer = user;
-    const struct dg_split *split = &layer->split;
-    uint32_t fetched = split->count - split->helped, most = layer->gpu->workspace.landings[0].experts;
-    uint32_t each = most ? most : DG_MAX_EXPERTS, rounds = dg_ceil_div(fetched, each);
-    for (uint32_t i = 0, first = split->helped; i < rounds && !layer->status; i++) {
-        uint32_t end = split->count - (rounds - 1 - i) * each;
-        layer->status = send_round(layer, i, (rounds - 1 - i) % 2, first, end);
-        first = end;
-    }
-    if (split->swaps && !layer->status)
-        layer->status = send_swaps(layer, rounds - 1, dg_min(fetched, each));
 }
 
 /* The processor */
@@ -303,16 +152,16 @@ static struct dg_helped_expert helped_expert(const struct dg_spill *spill, uint3
                                              uint32_t count)
 {
     return (struct dg_helped_expert){
-        on_host(&spill->buffer, dg_packed_slice(spill->gate_up, index, 1).address),
-        on_host(&spill->buffer, dg_packed_slice(spill->down, index, 1).address), first, count};
+        dg_on_host(&spill->buffer, dg_packed_slice(spill->gate_up, index, 1).address),
+        dg_on_host(&spill->buffer, dg_packed_slice(spill->down, index, 1).address), first, count};
 }
 
 static struct dg_expert_work work_for(const struct dg_gpu *gpu, const struct dg_gpu_ffn *ffn)
 {
     const struct dg_experts *experts = &gpu->experts;
     return (struct dg_expert_work){
-        ffn->gate_up.type, ffn->down.type, .inputs = on_host(&experts->exchange, experts->inputs),
-        .input_scale = ffn->norm.scale, .outputs = on_host(&experts->exchange, experts->helped)};
+        ffn->gate_up.type, ffn->down.type, .inputs = dg_on_host(&experts->exchange, experts->inputs),
+        .input_scale = ffn->norm.scale, .outputs = dg_on_host(&experts->exchange, experts->helped)};
 }
 
 static bool can_help(const struct dg_gpu *gpu, const struct dg_gpu_ffn *ffn)
@@ -321,18 +170,26 @@ static bool can_help(const struct dg_gpu *gpu, const struct dg_gpu_ffn *ffn)
            DG_BITS(ffn->gate_up.type) <= 8 && DG_BITS(ffn->down.type) <= 8;
 }
 
-static int multiply_missed(struct layer *layer)
+/* The processor has just finished. */
+static void weigh_parties(const struct dg_spilled_layer *layer)
+{
+    double *slowness = &layer->gpu->experts.slowness;
+    *slowness *= dg_ticket_is_done(layer->gpu->vulkan, layer->fetched) ? SLOWNESS_STEP : 1 / SLOWNESS_STEP;
+    *slowness = fmin(fmax(*slowness, 1 / MOST_SLOWNESS), MOST_SLOWNESS);
+}
+
+static int multiply_missed(struct dg_spilled_layer *layer)
 {
     struct dg_gpu *gpu = layer->gpu;
-    const uint32_t *picks = on_host(&gpu->experts.exchange, gpu->experts.picks),
+    const uint32_t *picks = dg_on_host(&gpu->experts.exchange, gpu->experts.picks),
                    used = gpu->model->experts_used;
-    uint32_t *helped_rows = on_host(&gpu->experts.exchange, gpu->experts.helped_rows);
+    uint32_t *helped_rows = dg_on_host(&gpu->experts.exchange, gpu->experts.helped_rows);
     struct dg_helped_expert helped[DG_MAX_EXPERTS];
     uint32_t next[DG_MAX_EXPERTS], rows[DG_MOST_HELPED_PICKS];
     struct dg_expert_work work = work_for(gpu, layer->ffn);
     memset(next, 0xff, sizeof next);
     for (; work.expert_count < layer->split.helped; work.expert_count++) {
-        uint32_t place = layer->split.missed[work.expert_count];
+        uint32_t place = layer->split.missed[layer->split.foreseen + work.expert_count];
         helped[work.expert_count] = helped_expert(&layer->ffn->spill, place - layer->places.resident,
                                                   work.pick_count, layer->counts[place]);
         next[place] = work.pick_count;
@@ -345,12 +202,14 @@ static int multiply_missed(struct layer *layer)
     }
     work.experts = helped;
     work.rows = rows;
-    work.meanwhile = send_rounds;
+    work.meanwhile = dg_bus_send;
     work.user = layer;
     if (work.expert_count)
         gpu->backend.helper->run(gpu->backend.helper, &work);
     else
-        send_rounds(layer);
+        dg_bus_send(layer);
+    if (work.expert_count && layer->fetched.number)
+        weigh_parties(layer);
     return layer->status;
 }
 
@@ -359,24 +218,25 @@ static int multiply_missed(struct layer *layer)
 static struct dg_expert_costs costs_for(const struct dg_gpu *gpu, const struct dg_gpu_ffn *ffn)
 {
     struct dg_expert_costs each = gpu->experts.costs;
-    double bytes = (double)(expert_bytes(&ffn->gate_up) + expert_bytes(&ffn->down));
-    return (struct dg_expert_costs){each.bus * bytes, each.bus_start,
-                                    can_help(gpu, ffn) ? each.processor * bytes : 0, each.per_row * bytes};
+    double bytes = (double)(dg_expert_bytes(&ffn->gate_up) + dg_expert_bytes(&ffn->down));
+    double slowed = can_help(gpu, ffn) ? bytes * gpu->experts.slowness : 0;
+    return (struct dg_expert_costs){each.bus * bytes, each.bus_start, each.processor * slowed,
+                                    each.per_row * slowed};
 }
 
 static int run_layer(struct dg_gpu *gpu, const struct dg_batch_shape *shape, uint32_t index,
                      struct dg_error *error)
 {
-    struct layer layer = {gpu,
-                          shape,
-                          index,
-                          dg_routed_rows(gpu, shape, index),
-                          &gpu->weights.layers[index].experts,
-                          places_of(gpu, index),
-                          .error = error};
+    struct dg_spilled_layer layer = {gpu,
+                                     shape,
+                                     index,
+                                     dg_routed_rows(gpu, shape, index),
+                                     &gpu->weights.layers[index].experts,
+                                     dg_places_of(gpu, index),
+                                     .error = error};
     const struct dg_token_row *rows =
-        on_host(&gpu->tables, dg_tables_at(gpu->tables.address, gpu->model, shape).rows);
-    const uint32_t *picks = on_host(&gpu->experts.exchange, gpu->experts.picks),
+        dg_on_host(&gpu->tables, dg_tables_at(gpu->tables.address, gpu->model, shape).rows);
+    const uint32_t *picks = dg_on_host(&gpu->experts.exchange, gpu->experts.picks),
                    used = gpu->model->experts_used;
     uint32_t written[DG_MAX_EXPERTS] = {0};
     for (uint32_t pick = 0; pick < layer.rows * used; pick++) {
@@ -385,10 +245,13 @@ static int run_layer(struct dg_gpu *gpu, const struct dg_batch_shape *shape, uin
     }
     uint32_t learned_rows = gpu->workspace.landings[0].experts && !gpu->backend.tuning ? shape->results : 0;
     dg_places_learn(&layer.places, written, learned_rows);
-    dg_places_split(&layer.split, &layer.places, layer.counts, learned_rows, costs_for(gpu, layer.ffn));
+    dg_places_split(&layer.split, &layer.places, layer.counts, learned_rows, &gpu->experts.early,
+                    costs_for(gpu, layer.ffn));
     gpu->backend.experts.missed += layer.split.count;
+    gpu->backend.experts.foreseen += layer.split.foreseen;
     gpu->backend.experts.helped += layer.split.helped;
-    return layer.split.count ? multiply_missed(&layer) : 0;
+    dg_bus_fit_guesses(gpu);
+    return layer.split.count ? multiply_missed(&layer) : dg_bus_guess(gpu, shape, index + 1, 0, error);
 }
 
 /* The head writes over the landings, so the list's last part waits for the swaps. */
@@ -397,6 +260,12 @@ static int run_parts(struct dg_gpu *gpu, struct dg_commands *commands, const str
 {
     const struct dg_ticket none = {0};
     struct dg_ticket done;
+    if (dg_bus_guess(gpu, shape, 0, 0, error))
+        return -1;
+    /* The host is busy from the first layer to the last, and the last step's draft should not wait for that.
+     */
+    if (batch->meanwhile)
+        batch->meanwhile(batch->user);
     for (uint32_t i = 0; i < gpu->model->layer_count && dg_routed_rows(gpu, shape, i); i++)
         if (dg_commands_send(commands, gpu->vulkan, none, &done, error) ||
             dg_commands_send(commands, gpu->vulkan, none, NULL, error) ||
@@ -405,8 +274,6 @@ static int run_parts(struct dg_gpu *gpu, struct dg_commands *commands, const str
     struct dg_ticket copied = {DG_COPY_QUEUE, gpu->vulkan->queues[DG_COPY_QUEUE].tickets};
     if (dg_commands_send(commands, gpu->vulkan, copied, &done, error))
         return -1;
-    if (batch->meanwhile)
-        batch->meanwhile(batch->user);
     return dg_ticket_wait(gpu->vulkan, done, error);
 }
 
@@ -432,8 +299,6 @@ static int time_layer(double *ms, struct dg_gpu *gpu, const struct dg_gpu_ffn *f
                       struct dg_error *error)
 {
     struct dg_landing landing = gpu->workspace.landings[0];
-    struct dg_spill landed = dg_landed(&ffn->spill, landing, landing.experts);
-    struct dg_commands *fetch = &gpu->experts.rounds[0].fetch;
     struct dg_helped_expert helped[MEASURED_EXPERTS];
     uint32_t first_rows[MEASURED_EXPERTS * MEASURED_ROWS] = {0}, total = ffn->spill.down.count;
     struct dg_expert_work work = work_for(gpu, ffn);
@@ -443,12 +308,8 @@ static int time_layer(double *ms, struct dg_gpu *gpu, const struct dg_gpu_ffn *f
     for (; work.expert_count < dg_min(total, MEASURED_EXPERTS); work.expert_count++, work.pick_count += rows)
         helped[work.expert_count] =
             helped_expert(&ffn->spill, total - 1 - work.expert_count, work.pick_count, rows);
-    dg_commands_reset(fetch);
-    for (uint32_t i = 0; i < landing.experts; i++)
-        copy_expert(fetch, &landed, i, &ffn->spill, i);
-
-    struct dg_ticket done = {0};
-    if (send(gpu, fetch, done, &done, error))
+    struct dg_ticket done;
+    if (dg_bus_fill_landing(gpu, &ffn->spill, &done, error))
         return -1;
     double start = dg_now_ms();
     if (rows)
@@ -457,7 +318,7 @@ static int time_layer(double *ms, struct dg_gpu *gpu, const struct dg_gpu_ffn *f
     if (dg_ticket_wait(gpu->vulkan, done, error))
         return -1;
     double each = rows ? helped_ms / work.expert_count : (dg_now_ms() - start) / landing.experts;
-    *ms = fmin(*ms, each / (double)(expert_bytes(&ffn->gate_up) + expert_bytes(&ffn->down)));
+    *ms = fmin(*ms, each / (double)(dg_expert_bytes(&ffn->gate_up) + dg_expert_bytes(&ffn->down)));
     return 0;
 }
 

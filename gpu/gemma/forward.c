@@ -8,7 +8,6 @@ enum {
     HALF = 2,
     WORD = 4,
     HEADS_THREADS = 128,
-    ROUTE_THREADS = 256,
     MERGE_THREADS = 128,
     FEW_PARTS = 20,      /* of attention, which one workgroup merges sooner than a stage would */
     SLICE_WORKGROUPS = 8 /* of global attention, for each compute unit, in one submission */
@@ -27,6 +26,7 @@ struct pass {
     uint32_t index;          /* of the layer */
     const struct dg_layer *layer;
     const struct dg_gpu_layer *weights;
+    uint32_t residual_parts; /* of the layer's first term of the scores */
 };
 
 #define DISPATCH(pass, kernel, args, ...) \
@@ -62,10 +62,10 @@ static struct dg_kernel row_kernel(const struct pass *pass, const struct dg_shad
         {.threads = dg_round_up(dg_ceil_div(quads, each), 64), .type = type, .width = pass->model->hidden}};
 }
 
-/* One of the three normed copies that after_attention.comp leaves. */
-static uint64_t normed_copy(const struct pass *pass, uint32_t copy)
+/* The second of the two normed copies that after_attention.comp leaves. */
+static uint64_t expert_inputs(const struct pass *pass)
 {
-    return pass->work->normed + (uint64_t)copy * pass->rows * pass->model->hidden * HALF;
+    return pass->work->normed + (uint64_t)pass->rows * pass->model->hidden * HALF;
 }
 
 /* Multiplies into a buffer of parts, with room for `room` values, and returns how many there are. */
@@ -122,7 +122,8 @@ static void embed(struct pass *pass)
                                  .embedding = weights->embedding.address,
                                  .vectors = pass->tables.vectors,
                                  .conditioning = work->dense_output,
-                                 .gain = weights->layers[0].attention_norm.address,
+                                 .gains = weights->layers[0].attention_norm.address,
+                                 .router_input = work->router_input,
                                  .residual = work->residual,
                                  .normed = work->normed,
                                  .epsilon = pass->model->epsilon};
@@ -144,7 +145,20 @@ static void embed(struct pass *pass)
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
-static void project_heads(const struct pass *pass)
+/* The first term of the router's scores: see router.h. It takes the room that the projections leave as they
+ * end. */
+static void score_residual(struct pass *pass)
+{
+    const struct dg_workspace *work = pass->work;
+    struct pass routed = *pass;
+    routed.rows = dg_routed_rows(pass->gpu, pass->shape, pass->index);
+    if (routed.rows)
+        pass->residual_parts = multiply(&routed, DG_ROLE_ROUTER, &pass->weights->router, work->scores,
+                                        work->scores_room, work->router_input,
+                                        pass->weights->router_norm.scale * sqrtf((float)pass->model->hidden));
+}
+
+static void project_heads(struct pass *pass)
 {
     const struct dg_gpu_layer *weights = pass->weights;
     const struct dg_workspace *work = pass->work;
@@ -164,6 +178,7 @@ static void project_heads(const struct pass *pass)
         dg_matmul_dispatch(pass->commands, &product);
         product.outputs += (uint64_t)product.matrix->rows * HALF;
     }
+    score_residual(pass);
 
     struct dg_kernel kernel = {&dg_heads_shader,
                                {.threads = dg_min(pass->layer->head_size, HEADS_THREADS),
@@ -209,7 +224,7 @@ static void attend(const struct pass *pass)
              parts = pass->shape->attention[geometry].parts;
     uint32_t tiles = pass->rows == pass->shape->rows ? pass->shape->attention[geometry].tiles
                                                      : pass->shape->attention[geometry].live_tiles;
-    struct dg_tile tile = dg_attention_tile(&pass->gpu->tuning, layer, pass->shape);
+    struct dg_tile tile = dg_attention_tile(&pass->gpu->tuning, layer, pass->shape->rows);
     bool decoding = pass->gpu->tuning.decodes && pass->shape->rows <= DG_VECTOR_ROWS;
     struct dg_kernel kernel = {&dg_attention_shader,
                                {.threads = tile.teams * 32,
@@ -244,23 +259,6 @@ static void attend(const struct pass *pass)
     DISPATCH(pass, merge, args, dg_ceil_div(args.part_stride * (layer->head_size / 8), MERGE_THREADS), 1, 1);
 }
 
-static void add_attention(const struct pass *pass)
-{
-    const struct dg_workspace *work = pass->work;
-    struct dg_kernel kernel = row_kernel(pass, &dg_after_attention_shader, 0);
-    struct dg_after_attention_args args = {.projected = work->projected,
-                                           .residual = work->residual,
-                                           .gains = pass->weights->after_attention_gains,
-                                           .normed = work->normed,
-                                           .part_stride = pass->rows * pass->model->hidden,
-                                           .epsilon = pass->model->epsilon};
-    stage(pass, "attention output");
-    args.parts = multiply(pass, DG_ROLE_OUTPUT, &pass->weights->output, work->projected, work->projected_room,
-                          work->attended, 1);
-    stage(pass, "norms after attention");
-    DISPATCH(pass, kernel, args, pass->rows, 1, 1);
-}
-
 static uint64_t pick_counts(const struct pass *pass)
 {
     return pass->tables.pick_counts + (uint64_t)pass->index * (pass->model->expert_count + 1) * WORD;
@@ -271,39 +269,49 @@ static bool spills(const struct pass *pass)
     return pass->gpu->capacity.host_experts != 0;
 }
 
-static void route(const struct pass *pass)
+/* Likewise the second term follows the output's product. */
+static void multiply_attended(const struct pass *pass, struct dg_after_attention_args *args)
 {
     const struct dg_workspace *work = pass->work;
     const struct dg_gpu_layer *weights = pass->weights;
+    uint64_t part_bytes = (uint64_t)pass->rows * weights->router.strips * DG_STRIP_ROWS * HALF;
+    stage(pass, "attention output");
+    args->parts = multiply(pass, DG_ROLE_OUTPUT, &weights->output, work->projected, work->projected_room,
+                           work->attended, 1);
+    args->residual_parts = pass->residual_parts;
+    args->attended_parts = multiply(pass, DG_ROLE_ROUTER, &weights->folded_router,
+                                    work->scores + args->residual_parts * part_bytes, work->scores_room,
+                                    work->attended, weights->folded_scale);
+}
+
+static void add_attention_and_route(const struct pass *pass)
+{
+    const struct dg_workspace *work = pass->work;
+    const struct dg_experts *experts = &pass->gpu->experts;
     struct dg_tile tile = tile_of(pass, DG_ROLE_EXPERT_UP);
-    uint32_t stride = weights->router.strips * DG_STRIP_ROWS;
-    struct dg_kernel kernel = {&dg_route_shader,
-                               {.threads = ROUTE_THREADS,
-                                .gathered = spills(pass),
-                                .width = pass->model->expert_count,
-                                .experts_used = pass->model->experts_used}};
-    struct dg_route_args args = {
-        .scores = work->scores,
-        .expert_scales = weights->expert_scales,
-        .picks = work->picks,
-        .pick_weights = work->pick_weights,
-        .counts = pick_counts(pass),
-        .lists = work->pick_lists,
-        .places = pass->gpu->experts.places + (uint64_t)pass->index * pass->model->expert_count * WORD,
-        .host_picks = pass->gpu->experts.picks,
-        .inputs = normed_copy(pass, 2),
-        .host_inputs = pass->gpu->experts.inputs,
-        .resident = weights->experts.down.count,
-        .input_words = pass->gpu->backend.helper ? pass->model->hidden * HALF / 16 : 0,
-        .stride = stride,
-        .part_stride = pass->rows * stride,
-        .widest = tile.columns,
-        .too_few = dg_too_few(tile, tile.columns)};
-    stage(pass, "router");
-    args.parts =
-        multiply(pass, DG_ROLE_ROUTER, &weights->router, work->scores, work->scores_room,
-                 normed_copy(pass, 1), weights->router_norm.scale * sqrtf((float)pass->model->hidden));
-    stage(pass, "routing");
+    struct dg_kernel kernel = row_kernel(pass, &dg_after_attention_shader, 0);
+    kernel.constants.gathered = spills(pass);
+    kernel.constants.chunks = pass->model->expert_count;
+    kernel.constants.experts_used = pass->model->experts_used;
+    struct dg_after_attention_args args = {.projected = work->projected,
+                                           .residual = work->residual,
+                                           .gains = pass->weights->after_attention_gains,
+                                           .normed = work->normed,
+                                           .scores = work->scores,
+                                           .picks = work->picks,
+                                           .pick_weights = work->pick_weights,
+                                           .counts = pick_counts(pass),
+                                           .lists = work->pick_lists,
+                                           .places = experts->places +
+                                                     (uint64_t)pass->index * pass->model->expert_count * WORD,
+                                           .host_picks = experts->picks,
+                                           .host_inputs = pass->gpu->backend.helper ? experts->inputs : 0,
+                                           .widest = tile.columns,
+                                           .too_few = dg_too_few(tile, tile.columns),
+                                           .resident = pass->weights->experts.down.count,
+                                           .epsilon = pass->model->epsilon};
+    multiply_attended(pass, &args);
+    stage(pass, "norms and routing");
     DISPATCH(pass, kernel, args, pass->rows, 1, 1);
 }
 
@@ -320,7 +328,7 @@ static void experts_gate_up(const struct pass *pass, const struct dg_packed *mat
                             struct dg_gathering picks)
 {
     struct dg_matmul product = gate_up_product(&pass->weights->experts, tile_of(pass, DG_ROLE_EXPERT_UP),
-                                               pass->work->expert_hidden, normed_copy(pass, 2));
+                                               pass->work->expert_hidden, expert_inputs(pass));
     product.matrix = matrices;
     multiply_experts(pass, product, picks, pass->model->experts_used);
 }
@@ -367,8 +375,9 @@ static void feed_forward(const struct pass *pass)
                                      .pick_weights = work->pick_weights,
                                      .residual = work->residual,
                                      .gains = weights->after_ffn_gains,
-                                     .next_gain = last ? pass->gpu->weights.output_norm.address
-                                                       : weights[1].attention_norm.address,
+                                     .router_input = work->router_input,
+                                     .next_gains = last ? pass->gpu->weights.output_norm.address
+                                                        : weights[1].attention_norm.address,
                                      .normed = work->normed,
                                      .picks = work->picks,
                                      .helped_rows = pass->gpu->experts.helped_rows,
@@ -383,7 +392,6 @@ static void feed_forward(const struct pass *pass)
     struct dg_gathering picks = {work->picks, pick_counts(pass), work->pick_lists,
                                  .most_listed = pass->rows * pass->model->experts_used};
 
-    route(pass);
     if (spills(pass))
         dg_commands_pause(pass->commands);
     stage(pass, "experts and dense: gate, up");
@@ -537,7 +545,7 @@ void dg_forward(struct dg_commands *commands, const struct dg_gpu *gpu, const st
         if (pass.rows == 0)
             return;
         attend(&pass);
-        add_attention(&pass);
+        add_attention_and_route(&pass);
         feed_forward(&pass);
         cut(&pass);
     }

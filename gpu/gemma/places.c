@@ -15,6 +15,9 @@ enum { ROWS_A_COST = 8, MOST_COST = 3 };
  */
 #define WORTH_A_SWAP 1.5F
 
+/* Below this heat, an expert is picked in too few steps to be fetched on the chance. */
+#define WORTH_A_GUESS 0.4F
+
 static float decay_for(uint32_t rows)
 {
     return exp2f(-(float)dg_max(rows, LEAST_ROWS) / HALF_LIFE_ROWS);
@@ -58,6 +61,19 @@ static float heat_at(const struct dg_places *layer, uint32_t place)
     return layer->heat[layer->experts[place]];
 }
 
+struct dg_early dg_places_foresee(const struct dg_places *layer, uint32_t most)
+{
+    uint32_t warm[DG_MAX_EXPERTS], count = 0;
+    for (uint32_t place = layer->resident; place < layer->count; place++)
+        if (heat_at(layer, place) >= WORTH_A_GUESS)
+            warm[count++] = layer->experts[place];
+    qsort_r(warm, count, sizeof *warm, hotter_first, layer->heat);
+    struct dg_early early = {.count = dg_min(count, dg_min(most, DG_MOST_EARLY))};
+    for (uint32_t i = 0; i < early.count; i++)
+        early.places[i] = layer->places[warm[i]];
+    return early;
+}
+
 /* The coldest place on the device that is not yet a victim, or `resident` if all are. */
 static uint32_t find_victim(const struct dg_split *split, const struct dg_places *layer)
 {
@@ -88,6 +104,21 @@ static void choose_swaps(struct dg_split *split, const struct dg_places *layer, 
     }
 }
 
+/* Moves those that came early to the start of the list. One that is to stay crosses again, with the others.
+ */
+static void find_foreseen(struct dg_split *split, const struct dg_early *early)
+{
+    for (uint32_t i = 0; i < split->count - split->swaps; i++) {
+        for (uint32_t n = 0; n < early->count; n++) {
+            if (split->missed[i] != early->places[n])
+                continue;
+            split->missed[i] = split->missed[split->foreseen];
+            split->missed[split->foreseen++] = early->places[n];
+            break;
+        }
+    }
+}
+
 static int fewer_picks_first(const void *left, const void *right, void *picks)
 {
     uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
@@ -98,22 +129,24 @@ static int fewer_picks_first(const void *left, const void *right, void *picks)
 /* The two work at once, so the processor takes experts for as long as it would still be the first to finish.
  */
 void dg_places_split(struct dg_split *split, const struct dg_places *layer, const uint32_t *picks,
-                     uint32_t learned_rows, struct dg_expert_costs costs)
+                     uint32_t learned_rows, const struct dg_early *early, struct dg_expert_costs costs)
 {
-    split->count = split->helped = split->swaps = 0;
+    split->count = split->foreseen = split->helped = split->swaps = 0;
     for (uint32_t place = layer->resident; place < layer->count; place++)
         if (picks[place])
             split->missed[split->count++] = place;
     if (learned_rows)
         choose_swaps(split, layer, WORTH_A_SWAP * (1 - decay_for(learned_rows)));
-    uint32_t open = split->count - split->swaps, helped_picks = 0;
-    qsort_r(split->missed, open, sizeof *split->missed, fewer_picks_first, (void *)picks);
+    find_foreseen(split, early);
+    uint32_t *rest = split->missed + split->foreseen, count = split->count - split->foreseen;
+    uint32_t open = count - split->swaps, helped_picks = 0;
+    qsort_r(rest, open, sizeof *rest, fewer_picks_first, (void *)picks);
     for (double busy = 0; costs.processor > 0 && split->helped < open; split->helped++) {
-        uint32_t rows = picks[split->missed[split->helped]];
+        uint32_t rows = picks[rest[split->helped]];
         busy += costs.processor + costs.per_row * rows;
         helped_picks += rows;
         if (helped_picks > DG_MOST_HELPED_PICKS ||
-            busy > costs.bus_start + costs.bus * (split->count - split->helped))
+            busy > costs.bus_start + costs.bus * (count - split->helped))
             break;
     }
 }

@@ -18,7 +18,14 @@ struct dg_result_row {
 /* Experts that cross the bus together, into one landing. */
 struct dg_round {
     struct dg_commands fetch, multiply;
-    struct dg_ticket multiplied;
+    struct dg_ticket fetched, multiplied;
+};
+
+/* Copies that run on into the next layer, and so take two lists by turns. */
+struct dg_transfers {
+    struct dg_commands lists[2];
+    struct dg_ticket done[2];
+    uint32_t turn;
 };
 
 /* See experts.c. */
@@ -35,15 +42,15 @@ struct dg_experts {
     uint64_t helped;      /* f32 [DG_MOST_HELPED_PICKS][D] */
     uint64_t lists;       /* each round's */
 
-    struct dg_round *rounds;
+    struct dg_round *rounds; /* the last is for the early ones */
     uint32_t round_count;
-    struct dg_swaps {
-        struct dg_commands copies;
-        struct dg_ticket done;
-    } swaps[2]; /* of this layer, and of the last that had any */
-    uint32_t swap_turn;
+    struct dg_transfers swaps, guesses;
+    struct dg_early early; /* of the next layer */
 
     struct dg_expert_costs costs; /* for a byte of an expert */
+    /* Both follow the machine, by whichever of two parties finished first. */
+    double slowness;     /* of the processor, over `costs` */
+    uint32_t early_room; /* the experts that the bus has time for between two layers */
 };
 
 struct dg_gpu {

@@ -7,17 +7,12 @@
 #include "base/sizes.h"
 #include "gpu/gemma/workspace.h"
 
-enum {
-    GROUPS_PER_PAGE = DG_PAGE_TOKENS / DG_GROUP_TOKENS,
-    MIN_LIST_WORDS = 1024,
-    FAR_POSITION = 8192,
-    NO_WINDOW = -(1 << 30)
-};
+enum { GROUPS_PER_PAGE = DG_PAGE_TOKENS / DG_GROUP_TOKENS, MIN_LIST_WORDS = 1024, NO_WINDOW = -(1 << 30) };
 
 /* Runs twice: with no tables, to count, and then to write. */
 struct encoder {
     const struct dg_batch_context *context;
-    const struct dg_batch_shape *whole; /* at least its `rows` and `far` */
+    uint32_t rows; /* of the whole batch */
     uint8_t *tables;
     struct dg_tables at;
     struct dg_batch_shape shape;
@@ -57,13 +52,10 @@ int dg_geometries_find(struct dg_geometries *geometries, const struct dg_model *
     return 0;
 }
 
-struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,
-                                 const struct dg_batch_shape *shape)
+struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer, uint32_t rows)
 {
-    enum dg_role role = layer->head_size <= 256         ? DG_ROLE_ATTENTION
-                        : shape->far && !layer->sliding ? DG_ROLE_FAR_ATTENTION
-                                                        : DG_ROLE_WIDE_ATTENTION;
-    struct dg_tile tile = dg_tile_for(tuning, role, shape->rows);
+    struct dg_tile tile =
+        dg_tile_for(tuning, layer->head_size <= 256 ? DG_ROLE_ATTENTION : DG_ROLE_WIDE_ATTENTION, rows);
     if (layer->head_size < 256) /* too few loads in a block to run further ahead */
         tile.depth = dg_min(tile.depth, 2);
     return tile;
@@ -224,7 +216,7 @@ static void add_run(struct encoder *encoder, uint32_t first, uint32_t end, uint3
     const struct dg_batch_context *context = encoder->context;
     const struct dg_layer *layer = context->geometries->examples[geometry];
     uint32_t heads = context->model->heads / layer->kv_heads, total = (end - first) * heads;
-    uint32_t columns = dg_attention_tile(context->tuning, layer, encoder->whole).columns;
+    uint32_t columns = dg_attention_tile(context->tuning, layer, encoder->rows).columns;
     for (uint32_t index = dg_ceil_div(total, columns); index-- > 0;) {
         tile.first_column = first * heads + index * columns;
         tile.columns = dg_min(columns, total - index * columns);
@@ -287,31 +279,28 @@ static void add_segments(struct encoder *encoder, const struct dg_batch *batch)
 
     for (uint32_t i = 0; i < context->geometries->count; i++) {
         const struct dg_layer *layer = context->geometries->examples[i];
-        struct dg_tile tile = dg_attention_tile(context->tuning, layer, encoder->whole);
+        struct dg_tile tile = dg_attention_tile(context->tuning, layer, encoder->rows);
         uint32_t most = dg_min(dg_ceil_div(encoder->most_pages[i], tile.teams),
                                context->part_rows / dg_max(shape->rows, 1));
         shape->attention[i].parts = dg_parts_for(context->tuning->compute_units, tile,
                                                  shape->attention[i].tiles * layer->kv_heads, most);
     }
     shape->list_words = rounded_list_words(shape->list_words);
-    shape->far = encoder->whole->far;
     shape->exact = batch->exact_conditioning;
 }
 
 void dg_tables_encode(struct dg_batch_shape *shape, uint8_t *tables, const struct dg_batch *batch,
                       const struct dg_batch_context *context)
 {
-    *shape = (struct dg_batch_shape){0};
-    for (uint32_t i = 0; i < batch->segment_count; i++) {
-        shape->rows += batch->segments[i].count;
-        shape->far |= batch->segments[i].start >= FAR_POSITION;
-    }
-    struct encoder counter = {.context = context, .whole = shape};
+    uint32_t rows = 0;
+    for (uint32_t i = 0; i < batch->segment_count; i++)
+        rows += batch->segments[i].count;
+    struct encoder counter = {.context = context, .rows = rows};
     add_segments(&counter, batch);
     *shape = counter.shape;
 
     struct encoder writer = {
-        .context = context, .whole = shape, .tables = tables, .at = dg_tables_at(0, context->model, shape)};
+        .context = context, .rows = rows, .tables = tables, .at = dg_tables_at(0, context->model, shape)};
     memset(tables, 0, writer.at.rows);
     add_segments(&writer, batch);
 }

@@ -25,12 +25,10 @@ struct dg_batch_shape {
         uint32_t tiles, live_tiles, parts;
     } attention[DG_MAX_GEOMETRIES];
     uint32_t list_words; /* rounded up, so that it seldom changes */
-    uint32_t far;        /* a segment is so far into its context that reading keys is most of attention */
     uint32_t keeps_state, ranks, truncates, exact, reads_logits;
 };
 
-struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer,
-                                 const struct dg_batch_shape *shape);
+struct dg_tile dg_attention_tile(const struct dg_tuning *tuning, const struct dg_layer *layer, uint32_t rows);
 
 /* Where each table starts. The counters come first, and are uploaded as zeros. */
 struct dg_tables {

@@ -31,20 +31,19 @@ enum {
 
 #define WORTHWHILE 0.99 /* a smaller gain may be noise */
 
-/* Roles of one group share no stage. The second stage adds up the parts of the first, or depends on its
+/* Roles of one group share no stage. A later stage adds up the parts of an earlier, or depends on its
  * widths. */
 static const struct {
     uint32_t group;
-    const char *stages[2];
+    const char *stages[3];
 } ROLES[DG_ROLE_COUNT] = {
     [DG_ROLE_QKV] = {0, {"query, key, value", "head norms and RoPE"}},
-    [DG_ROLE_OUTPUT] = {0, {"attention output", "norms after attention"}},
-    [DG_ROLE_ROUTER] = {0, {"router", "routing"}},
+    [DG_ROLE_OUTPUT] = {0, {"attention output", "norms and routing"}},
+    [DG_ROLE_ROUTER] = {1, {"query, key, value", "attention output", "norms and routing"}},
     [DG_ROLE_EXPERT_UP] = {0, {"experts and dense: gate, up", "experts and dense: down"}},
     [DG_ROLE_HEAD] = {0, {"head", "sampling"}},
     [DG_ROLE_ATTENTION] = {0, {"sliding attention"}},
     [DG_ROLE_WIDE_ATTENTION] = {0, {"global attention"}},
-    [DG_ROLE_FAR_ATTENTION] = {0, {"global attention"}},
     [DG_ROLE_DENSE_UP] = {1, {"experts and dense: gate, up"}},
     [DG_ROLE_EXPERT_DOWN] = {1, {"experts and dense: down"}},
     [DG_ROLE_DENSE_DOWN] = {2, {"experts and dense: down", "norms after FFN"}},
@@ -69,7 +68,7 @@ struct tuner {
     struct dg_gpu *gpu;
     struct dg_segment segment;
     struct dg_tile *tiles; /* those for the segment's size */
-    bool far;
+    bool far;              /* into a context, where only global attention is tuned */
     double best_ms[DG_ROLE_COUNT];
     double start_ms, limit_ms, longest_move_ms;
     dg_progress_fn *progress;
@@ -138,7 +137,7 @@ static double role_ms(const struct dg_profile *profile, enum dg_role role)
 {
     double ms = 0;
     for (uint32_t i = 0; i < profile->kernel_count; i++)
-        for (int n = 0; n < 2 && ROLES[role].stages[n]; n++)
+        for (int n = 0; n < 3 && ROLES[role].stages[n]; n++)
             ms += strcmp(profile->kernels[i].name, ROLES[role].stages[n]) ? 0 : profile->kernels[i].ms;
     return ms;
 }
@@ -202,7 +201,7 @@ static int try_move(struct tuner *tuner, struct move move, uint32_t fill, uint32
     memcpy(tried, before, sizeof before);
     for (enum dg_role role = 0; role < DG_ROLE_COUNT; role++)
         if (ROLES[role].group == group && tuner->best_ms[role] > 0 &&
-            tuner->far == (role == DG_ROLE_FAR_ATTENTION))
+            (!tuner->far || role == DG_ROLE_WIDE_ATTENTION))
             tried[role] = moved_tile(tuner, role, move, fill);
     if (!memcmp(tried, before, sizeof before))
         return 0;

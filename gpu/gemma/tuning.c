@@ -19,7 +19,6 @@ static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
         [DG_ROLE_HEAD] = {4, 64, 2, 0, 0},
         [DG_ROLE_ATTENTION] = {8, 8, 4, 1, 0},
         [DG_ROLE_WIDE_ATTENTION] = {8, 32, 2, 1, 0},
-        [DG_ROLE_FAR_ATTENTION] = {8, 48, 2, 2, 0},
         [DG_ROLE_FLAT_ROWS] = {4, 64, 1, 4, 32},
     },
     {
@@ -27,13 +26,12 @@ static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
         [DG_ROLE_OUTPUT] = {4, 64, 2, 2, 0},
         [DG_ROLE_DENSE_UP] = {4, 128, 1, 0, 0},
         [DG_ROLE_DENSE_DOWN] = {4, 128, 1, 0, 0},
-        [DG_ROLE_ROUTER] = {4, 16, 1, 3, 0},
+        [DG_ROLE_ROUTER] = {4, 16, 1, 2, 0},
         [DG_ROLE_EXPERT_UP] = {4, 64, 2, 4, 8},
         [DG_ROLE_EXPERT_DOWN] = {4, 64, 1, 6, 8},
         [DG_ROLE_HEAD] = {4, 128, 1, 0, 0},
         [DG_ROLE_ATTENTION] = {8, 32, 4, 1, 0},
         [DG_ROLE_WIDE_ATTENTION] = {8, 32, 2, 1, 0},
-        [DG_ROLE_FAR_ATTENTION] = {8, 32, 4, 1, 0},
         [DG_ROLE_FLAT_ROWS] = {4, 128, 1, 4, 32},
     },
     {
@@ -47,14 +45,13 @@ static const struct dg_tile direct_tiles[DG_SIZE_COUNT][DG_ROLE_COUNT] = {
         [DG_ROLE_HEAD] = {4, 128, 1, 0, 0},
         [DG_ROLE_ATTENTION] = {4, 32, 2, 2, 0},
         [DG_ROLE_WIDE_ATTENTION] = {8, 32, 2, 1, 0},
-        [DG_ROLE_FAR_ATTENTION] = {8, 32, 2, 1, 0},
         [DG_ROLE_FLAT_ROWS] = {4, 128, 1, 4, 32},
     },
 };
 
 static bool attends(enum dg_role role)
 {
-    return role == DG_ROLE_ATTENTION || role == DG_ROLE_WIDE_ATTENTION || role == DG_ROLE_FAR_ATTENTION;
+    return role == DG_ROLE_ATTENTION || role == DG_ROLE_WIDE_ATTENTION;
 }
 
 static bool gathers(enum dg_role role)
@@ -136,7 +133,9 @@ void dg_tuning_choose_general(struct dg_tuning *tuning, const struct dg_features
 static uint32_t shared_bytes(enum dg_variant variant, enum dg_role role, struct dg_tile tile)
 {
     enum { MARGIN = 2048 };
-    uint32_t kept_queries = role != DG_ROLE_ATTENTION ? 0 : variant == DG_DIRECT ? 4 : 2;
+    if (variant == DG_DIRECT && attends(role))
+        return DG_ATTENTION_BYTES + tile.columns * 16 + MARGIN;
+    uint32_t kept_queries = role == DG_ROLE_ATTENTION ? 2 : 0;
     uint32_t steps = attends(role) ? tile.teams / 2 + kept_queries : 2 * dg_max(tile.depth, 1);
     uint32_t words =
         (variant == DG_SCALAR && !attends(role)) || (variant == DG_PACKED && role == DG_ROLE_FLAT_ROWS)

@@ -16,7 +16,6 @@ enum dg_role {
     DG_ROLE_HEAD,        /* all before it are the layers' matrices */
     DG_ROLE_ATTENTION,
     DG_ROLE_WIDE_ATTENTION, /* heads of 512 */
-    DG_ROLE_FAR_ATTENTION,  /* the same, far into a context */
     DG_ROLE_FLAT_ROWS,
     DG_ROLE_COUNT,
 };

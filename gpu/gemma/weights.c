@@ -140,15 +140,15 @@ static void place_layer(struct walk *walk, struct dg_gpu_layer *layer, const str
 {
     uint32_t hidden = model->hidden;
     layer->attention_norm = place_gain(walk, source->attention_norm, hidden);
+    layer->router_norm = place_gain(walk, source->router_norm, hidden);
     layer->query_norm = place_gain(walk, source->query_norm, source->head_size);
     layer->key_norm = place_gain(walk, source->key_norm, source->head_size);
     layer->rope_rates = place_floats(walk, source->rope_rates, source->head_size / 2, 1);
-    layer->expert_scales = place_floats(walk, source->expert_scales, model->expert_count, 1);
 
     layer->after_attention_gains = place_floats(walk, source->post_attention_norm, hidden, 1);
     layer->dense.norm = place_gain(walk, source->dense_norm, hidden);
-    layer->router_norm = place_gain(walk, source->router_norm, hidden);
     layer->experts.norm = place_gain(walk, source->expert_norm, hidden);
+    place_floats(walk, source->expert_scales, model->expert_count, 1);
 
     layer->after_ffn_gains = place_floats(walk, source->post_dense_norm, hidden, 1);
     place_floats(walk, source->post_expert_norm, hidden, 1);
@@ -157,6 +157,10 @@ static void place_layer(struct walk *walk, struct dg_gpu_layer *layer, const str
     place_projections(walk, layer, source);
     layer->output = place_matrix(walk, &source->output, NULL);
     layer->router = place_matrix(walk, &source->router, NULL);
+    layer->folded_router =
+        (struct dg_packed){.type = DG_F16, layer->router.rows, layer->router.strips, layer->output.steps, 1};
+    layer->folded_router.address = dg_take(&walk->cursor, dg_packed_bytes(&layer->folded_router));
+    layer->folded_scale = 1;
     place_ffn(walk, &layer->dense, &source->dense);
     const struct dg_ffn *experts = &source->experts;
     uint32_t resident = model->expert_count - walk->host_experts;

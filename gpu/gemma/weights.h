@@ -42,10 +42,12 @@ struct dg_gpu_ffn {
 struct dg_gpu_layer {
     struct dg_gpu_buffer buffer;
     struct dg_gain attention_norm, query_norm, key_norm, router_norm;
-    uint64_t after_attention_gains, after_ffn_gains, rope_rates, expert_scales;
+    uint64_t after_attention_gains, after_ffn_gains, rope_rates;
     struct dg_packed projections[3]; /* query, key and value; neighbours of one type are joined */
     uint32_t projection_count;
     struct dg_packed output, router;
+    struct dg_packed folded_router; /* see router.h; its values are times `folded_scale` */
+    float folded_scale;
     struct dg_gpu_ffn dense, experts;
 };
 
@@ -72,7 +74,8 @@ uint64_t dg_experts_bytes(const struct dg_model *model, uint32_t count);
  * `weights` starts zeroed, and needs freeing even after a failure. */
 int dg_weights_describe(struct dg_weights *weights, const struct dg_model *model, uint32_t host_experts,
                         struct dg_pipelines *pipelines, struct dg_error *error);
-/* `order`, [L][N], has the expert for each place. Leaves each `hidden_scale` to dg_f16_scales_find(). */
+/* `order`, [L][N], has the expert for each place. Leaves each `hidden_scale` to dg_f16_scales_find(), and
+ * each `folded_router` to dg_router_fold(). */
 int dg_weights_load(struct dg_weights *weights, const struct dg_model *model, const uint32_t *order,
                     struct dg_landing landing, struct dg_pipelines *pipelines, dg_progress_fn *progress,
                     void *user, struct dg_error *error);

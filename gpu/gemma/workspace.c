@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
+#include "gpu/gemma/places.h"
 #include "gpu/gemma/tuning.h"
 
 /* The router has so few rows that its depth is split further than any other product's. */
@@ -57,7 +58,7 @@ static void lay_out_layers(struct dg_workspace *w, uint64_t *cursor, const struc
     w->dense_hidden = dg_take(cursor, rows * dg_round_up(model->dense_width, DG_STEP_VALUES) * HALF);
     w->dense_output = dg_take(cursor, part_rows * model->hidden * HALF);
     w->scores_room = ROUTER_ROOM * part_rows * dg_round_up(model->expert_count, DG_STRIP_ROWS);
-    w->scores = dg_take(cursor, w->scores_room * HALF);
+    w->scores = dg_take(cursor, 2 * w->scores_room * HALF);
     w->picks = dg_take(cursor, picks * WORD);
     w->pick_weights = dg_take(cursor, picks * WORD);
     w->pick_lists = dg_take(cursor, (model->expert_count * rows + picks) * WORD);
@@ -91,13 +92,15 @@ static uint64_t lay_out(struct dg_workspace *w, const struct dg_workspace_needs 
     w->canvas_pages =
         dg_take(&cursor, largest_page * (capacity->output_rows / DG_PAGE_TOKENS + capacity->segments));
     w->residual = dg_take(&cursor, rows * model->hidden * WORD);
-    w->normed = dg_take(&cursor, 3 * rows * model->hidden * HALF);
+    w->normed = dg_take(&cursor, 2 * rows * model->hidden * HALF);
+    w->router_input = dg_take(&cursor, rows * model->hidden * HALF);
 
     uint64_t head_cursor = cursor;
     lay_out_layers(w, &cursor, model, capacity->batch_rows);
-    for (uint32_t i = 0; i < 2; i++) {
-        uint32_t experts =
-            dg_min(needs->landing_experts, capacity->host_experts - i * needs->landing_experts);
+    for (uint32_t i = 0; i < DG_LANDINGS; i++) {
+        uint32_t experts = dg_min(
+            needs->landing_experts,
+            i == DG_EARLY_LANDING ? DG_MOST_EARLY : capacity->host_experts - i * needs->landing_experts);
         w->landings[i] =
             (struct dg_landing){&w->buffer, dg_take(&cursor, dg_experts_bytes(model, experts)), experts};
         w->landed_lists[i] = dg_take(&cursor, needs->list_bytes);

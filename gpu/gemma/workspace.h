@@ -8,30 +8,34 @@
 /* The most parts into which the sum for flat rows splits the vocabulary. */
 enum { DG_FLAT_PARTS = 24 };
 
+/* The first two take turns. */
+enum { DG_EARLY_LANDING = 2, DG_LANDINGS };
+
 /* Device addresses. Sizes are for R rows; "parts" buffers hold `part_rows` rows over all their parts. */
 struct dg_workspace {
     struct dg_gpu_buffer buffer;
     struct dg_gpu_buffer *pages; /* [L] */
     uint32_t layer_count;
     uint32_t part_rows, logit_stride;
-    uint64_t projected_room, scores_room; /* in values */
+    uint64_t projected_room, scores_room; /* in values; the second is for each of two terms */
 
     uint64_t tables;       /* see tables.h */
     uint64_t states;       /* half [slots][C][D] */
     uint64_t canvas_pages; /* of one layer at a time */
     uint64_t residual;     /* f32 [R][D] */
-    uint64_t normed;       /* half [3][R][D] */
+    uint64_t normed;       /* half [2][R][D] */
+    uint64_t router_input; /* half [R][D] */
 
     /* While the layers run. */
-    uint64_t projected;                    /* parts: queries, keys and values; then attention's output */
-    uint64_t queries, attended;            /* half [R][H][d] */
-    uint64_t partial, log_totals;          /* parts of `attended`, and f32 parts of [R][H] */
-    uint64_t dense_hidden, dense_output;   /* half [R][F], parts of [R][D] */
-    uint64_t scores, picks, pick_weights;  /* parts of [R][N], then [R][k] each */
-    uint64_t pick_lists;                   /* see interface.h */
-    uint64_t expert_hidden, expert_output; /* half [R][k][X], sums [R][k][D] */
-    struct dg_landing landings[2];         /* one fills while the other is multiplied */
-    uint64_t landed_lists[2];              /* the picks of the experts in each */
+    uint64_t projected;                      /* parts: queries, keys and values; then attention's output */
+    uint64_t queries, attended;              /* half [R][H][d] */
+    uint64_t partial, log_totals;            /* parts of `attended`, and f32 parts of [R][H] */
+    uint64_t dense_hidden, dense_output;     /* half [R][F], parts of [R][D] */
+    uint64_t scores, picks, pick_weights;    /* parts of [R][N], then [R][k] each */
+    uint64_t pick_lists;                     /* see interface.h */
+    uint64_t expert_hidden, expert_output;   /* half [R][k][X], sums [R][k][D] */
+    struct dg_landing landings[DG_LANDINGS]; /* one fills while the other is multiplied */
+    uint64_t landed_lists[DG_LANDINGS];      /* the picks of the experts in each */
 
     /* While the head runs, in the same memory. */
     uint64_t logits, peaks, distributions, flat_weights;

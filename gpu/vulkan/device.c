@@ -131,6 +131,14 @@ void dg_vulkan_close(struct dg_vulkan *device)
     free(device->cache_folder);
 }
 
+bool dg_ticket_is_done(const struct dg_vulkan *device, struct dg_ticket ticket)
+{
+    uint64_t done;
+    return vkGetSemaphoreCounterValue(device->handle, device->queues[ticket.queue].timeline, &done) ==
+               VK_SUCCESS &&
+           done >= ticket.number;
+}
+
 int dg_ticket_wait(struct dg_vulkan *device, struct dg_ticket ticket, struct dg_error *error)
 {
     VkSemaphore timeline = device->queues[ticket.queue].timeline;

@@ -38,6 +38,9 @@ void dg_vulkan_close(struct dg_vulkan *device);
  * device as lost. Returns -1. */
 int dg_vulkan_drain(struct dg_vulkan *device, struct dg_error *error);
 
+/* False too if the device cannot say, which the next wait then reports. */
+bool dg_ticket_is_done(const struct dg_vulkan *device, struct dg_ticket ticket);
+
 /* For short waits, which it spends awake. */
 int dg_ticket_wait(struct dg_vulkan *device, struct dg_ticket ticket, struct dg_error *error);
 

@@ -113,7 +113,8 @@ struct dg_batch {
 /* Counts experts once for each layer of each batch that picked them, while some are in host memory. */
 struct dg_expert_counts {
     uint64_t touched, missed; /* all, and those that were on the host */
-    uint64_t helped, swapped; /* of those: multiplied by the processor, and moved to the device */
+    /* Of those: fetched before they were picked, multiplied by the processor, and moved to the device. */
+    uint64_t foreseen, helped, swapped;
 };
 
 struct dg_backend {

@@ -25,9 +25,9 @@
 
 enum { MAX_LINES = 4096, LINE_BYTES = 96, MAX_ROWS = 2048, MAX_CONTEXT = 36864, REPEATS = 4, CANVASES = 4 };
 
-static const char *const roles[DG_ROLE_COUNT] = {"qkv",       "output",         "dense_up",      "dense_down",
-                                                 "router",    "expert_up",      "expert_down",   "head",
-                                                 "attention", "wide_attention", "far_attention", "flat_rows"};
+static const char *const roles[DG_ROLE_COUNT] = {"qkv",       "output",         "dense_up",    "dense_down",
+                                                 "router",    "expert_up",      "expert_down", "head",
+                                                 "attention", "wide_attention", "flat_rows"};
 
 static char script[MAX_LINES][LINE_BYTES];
 static int32_t tokens[MAX_CONTEXT];

@@ -119,7 +119,7 @@ def test_nor_is_a_small_card_whose_experts_go_to_the_cpu(start_daemon, case_of):
     command = [BUILD / "dgemmad", "--plan", "--model", case.path, "--device", device, "--vram", "1M", *flags]
     refusal = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     least = float(re.search(r"needs ([0-9.]+) MiB", refusal.stdout + refusal.stderr)[1])
-    room = int(least) + 18  # for one expert of 6 MiB in each of three layers, and one less in the landing
+    room = int(least) + 12  # for one expert of 6 MiB in each of three layers, and one less in two landings
     daemon = start_daemon(*flags, "--vram", f"{room}M", model=case.path, device=device)
     ratios = case.errors(read_steps(daemon)) / case.errors(case.bf16)
     experts = daemon.connect().call("status")["experts"]

@@ -16,6 +16,7 @@ struct spilling {
     uint32_t host_experts; /* 30 take three rounds, the first of them short */
     enum dg_gpu_kind kind;
     double processor_share; /* its speed over that of the bus; 0 for no help */
+    bool warm;              /* as if all had been picked lately, so that some come early */
 };
 
 static struct dg_features *features_of(struct dg_backend *backend)
@@ -44,6 +45,8 @@ static void load_spilling(struct test_rig *rig, struct dg_device *device, const 
     ck_assert_int_eq(costs->bus > 0 && costs->processor > 0, backend->helper != NULL);
     if (backend->helper)
         *costs = (struct dg_expert_costs){.bus = 1, .processor = 1 / how.processor_share};
+    for (uint32_t i = 0; how.warm && i < model->layer_count * EXPERTS; i++)
+        ((struct dg_gpu *)backend)->experts.heat[i] = 1;
 }
 
 /* A prompt, whose last token is a batch of its own, and a few steps. Returns the logits of the last. */
@@ -85,9 +88,10 @@ static const struct dg_model *make_model(struct test_arena *arena, uint32_t canv
 /* One device serves all cases, so that they share its kernels. */
 static void compare_placements(const struct subject *subject, uint32_t canvas)
 {
-    static const struct spilling cases[] = {{1, DG_GPU_DISCRETE, 0},       {30, DG_GPU_DISCRETE, 0},
-                                            {EXPERTS, DG_GPU_DISCRETE, 0}, {30, DG_GPU_INTEGRATED, 0},
-                                            {30, DG_GPU_DISCRETE, 1},      {EXPERTS, DG_GPU_DISCRETE, 1000}};
+    static const struct spilling cases[] = {
+        {1, DG_GPU_DISCRETE, 0, false},       {30, DG_GPU_DISCRETE, 0, true},
+        {EXPERTS, DG_GPU_DISCRETE, 0, false}, {30, DG_GPU_INTEGRATED, 0, true},
+        {30, DG_GPU_DISCRETE, 1, true},       {EXPERTS, DG_GPU_DISCRETE, 1000, false}};
     struct dg_backend *backend = subject_open(subject);
     if (!backend)
         return;
@@ -102,6 +106,7 @@ static void compare_placements(const struct subject *subject, uint32_t canvas)
             test_distance(spilled, resident, canvas ? canvas : 1, model->vocabulary);
         if (how.host_experts == 30)
             ck_assert_int_eq(counts.swapped > 0, how.kind == DG_GPU_DISCRETE);
+        ck_assert_int_eq(counts.foreseen > 0, how.warm && how.kind == DG_GPU_DISCRETE);
         if (counts.helped)
             judge(subject, "experts on the processor", "median_row", distance.median, 3e-3);
         else
@@ -132,7 +137,7 @@ START_TEST(the_next_load_starts_with_the_experts_that_were_in_use)
         return;
     struct test_arena arena = {0};
     struct dg_expert_counts first, second;
-    struct spilling how = {EXPERTS / 4, DG_GPU_DISCRETE, 0};
+    struct spilling how = {EXPERTS / 4, DG_GPU_DISCRETE, 0, false};
     const struct dg_model *model = make_model(&arena, 4);
     ((struct dg_gpu *)backend)->vulkan->cache_folder = strdup(mkdtemp(folder));
     const float *before = logits_with(&arena, &first, backend->device, model, how);

@@ -111,17 +111,18 @@ vec4 unpack_sums(uvec2 words)
     return unpack_sums(words, 1);
 }
 
-// Adds up a product whose depth was split. Loads go four at a time, since each is a trip to memory.
+// Adds up a product whose depth was split. Loads go four at a time, since each is a trip to memory. NVIDIA's compiler
+// would take them one by one to save registers, so their factor, which is always 1, seems to depend on all four.
 vec4 sum_parts(uint64_t parts, uint count, uint stride, uint quad)
 {
     vec4 sum = vec4(0);
-    for (uint first = 0; first < count; first += 4) {
+    [[dont_unroll]] for (uint first = 0; first < count; first += 4) {
         uvec2 loaded[4];
         [[unroll]] for (uint i = 0; i < 4; i++)
             loaded[i] = Words2(parts).v[min(first + i, count - 1) * (stride / 4) + quad];
+        uint zero = (loaded[0].x | loaded[1].x | loaded[2].x | loaded[3].x) & count >> 31;
         [[unroll]] for (uint i = 0; i < 4; i++)
-            if (first + i < count)
-                sum += unpack_sums(loaded[i]);
+            sum += unpack_sums(first + i < count ? loaded[i] : uvec2(0), uintBitsToFloat(0x3f800000u | zero));
     }
     return sum;
 }

@@ -13,13 +13,25 @@ void share_reduced(vec2 value)
     barrier();
 }
 
+// NVIDIA's subgroupAdd() jumps over a long case for idle invocations, and every jump in a short kernel waits for code.
+vec2 subgroup_sum(vec2 value)
+{
+    if (THREADS % gl_SubgroupSize != 0)
+        return subgroupAdd(value);
+    [[unroll]] for (uint span = 1; span < 128; span *= 2)
+        if (span < gl_SubgroupSize)
+            value += subgroupShuffleXor(value, span);
+    return value;
+}
+
 vec2 workgroup_sum(vec2 value)
 {
-    share_reduced(subgroupAdd(value));
+    share_reduced(subgroup_sum(value));
     vec2 sum = vec2(0);
-    for (uint i = gl_SubgroupInvocationID; i < gl_NumSubgroups; i += gl_SubgroupSize)
-        sum += reduced[reduced_at + i];
-    return subgroupAdd(sum);
+    for (uint first = 0; first * gl_SubgroupSize < THREADS; first += gl_SubgroupSize) // a driver knows the turns
+        if (first + gl_SubgroupInvocationID < gl_NumSubgroups)
+            sum += reduced[reduced_at + first + gl_SubgroupInvocationID];
+    return subgroup_sum(sum);
 }
 
 // A value and its index, which must be below 2^24. Of equal values the lower index is the better.
@@ -40,7 +52,7 @@ vec2 workgroup_best(vec2 entry)
 {
     share_reduced(subgroup_best(entry));
     vec2 best = WORST;
-    for (uint i = gl_SubgroupInvocationID; i < gl_NumSubgroups; i += gl_SubgroupSize)
+    [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < gl_NumSubgroups; i += gl_SubgroupSize)
         best = better(best, reduced[reduced_at + i]);
     return subgroup_best(best);
 }

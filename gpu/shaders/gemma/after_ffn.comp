@@ -36,23 +36,30 @@ vec4 mix_experts(uint quad)
     return sum;
 }
 
+vec4 early_gain(uint64_t gains, uint index, uint quad)
+{
+    return uintBitsToFloat(Early4(gains).v[index * ROW_QUADS + quad]);
+}
+
 void main()
 {
     uint at = gl_WorkGroupID.x * ROW_QUADS;
     dg_token_row row = TokenRows(args.rows).v[gl_WorkGroupID.x];
-    vec4 dense[QUADS], experts[QUADS], x[QUADS], gains[QUADS][4];
+    vec4 dense[QUADS], experts[QUADS], x[QUADS], gains[QUADS][3];
     vec2 squares = vec2(0);
     if (SPILLS)
         find_helped();
-    // All loads come before the first barrier, so that they wait for memory together.
+    // A gain is loaded one sum before its use, so that two workgroups fit a compute unit's registers.
     FOR_MY_QUADS(i, quad) {
-        x[i] = OutFloats4(args.residual).v[at + quad];
-        [[unroll]] for (uint n = 0; n < 3; n++)
-            gains[i][n] = gain_at(args.gains, n, quad);
-        gains[i][3] = gain_at(args.next_gain, 0, quad);
+        uvec2 first = Early2(args.dense).v[at + quad];
         experts[i] = mix_experts(quad);
-        dense[i] = sum_parts(args.dense, args.parts, args.part_stride, at + quad);
+        [[unroll]] for (uint n = 0; n < 2; n++)
+            gains[i][n] = gain_at(args.gains, n, quad);
+        dense[i] = unpack_sums(first) +
+                   sum_parts(args.dense + args.part_stride * 2, args.parts - 1, args.part_stride, at + quad);
         squares += vec2(dot(dense[i], dense[i]), dot(experts[i], experts[i]));
+        x[i] = OutFloats4(args.residual).v[at + quad];
+        gains[i][2] = early_gain(args.gains, 2, quad);
     }
     vec2 inverses = inverse_rms(squares, args.epsilon);
 
@@ -61,6 +68,8 @@ void main()
     FOR_MY_QUADS(i, quad) {
         added[i] = dense[i] * gains[i][0] * inverses.x + experts[i] * gains[i][1] * inverses.y;
         square += dot(added[i], added[i]);
+        gains[i][0] = early_gain(args.next_gains, 0, quad);
+        gains[i][1] = early_gain(args.next_gains, 1 - args.last_layer, quad);
     }
     float inverse = inverse_rms(square, args.epsilon);
 
@@ -70,12 +79,13 @@ void main()
         x[i] *= row.denoising != 0 ? args.decoder_scale : args.encoder_scale;
         OutFloats4(args.residual).v[at + quad] = x[i];
         square += dot(x[i], x[i]);
-        x[i] *= gains[i][3];
     }
     inverse = inverse_rms(square, args.epsilon);
 
     uint target = args.last_layer != 0 ? row.result : gl_WorkGroupID.x;
     if (target != DG_NONE)
-        FOR_MY_QUADS(i, quad)
-            OutWords2(args.normed).v[target * ROW_QUADS + quad] = pack_halves(x[i] * inverse);
+        FOR_MY_QUADS(i, quad) {
+            OutWords2(args.normed).v[target * ROW_QUADS + quad] = pack_halves(x[i] * gains[i][0] * inverse);
+            OutWords2(args.router_input).v[at + quad] = pack_halves(x[i] * gains[i][1] * inverse);
+        }
 }

@@ -26,6 +26,7 @@ void main()
     float inverse = scale * inversesqrt(mean * scale * scale + args.epsilon);
     FOR_MY_QUADS(i, quad) {
         OutFloats4(args.residual).v[at + quad] = x[i] * scale;
-        OutWords2(args.normed).v[at + quad] = pack_halves(x[i] * inverse * gain_at(args.gain, 0, quad));
+        OutWords2(args.normed).v[at + quad] = pack_halves(x[i] * inverse * gain_at(args.gains, 0, quad));
+        OutWords2(args.router_input).v[at + quad] = pack_halves(x[i] * inverse * gain_at(args.gains, 1, quad));
     }
 }

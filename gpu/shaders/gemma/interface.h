@@ -7,7 +7,7 @@
 #ifndef VULKAN
 extern const struct dg_shader dg_after_attention_shader, dg_after_ffn_shader, dg_attention_shader,
     dg_bound_shader, dg_condition_flat_shader, dg_condition_read_shader, dg_condition_write_shader,
-    dg_embed_shader, dg_heads_shader, dg_merge_shader, dg_rank_shader, dg_route_shader, dg_sample_shader,
+    dg_embed_shader, dg_fold_shader, dg_heads_shader, dg_merge_shader, dg_rank_shader, dg_sample_shader,
     dg_truncate_shader;
 #endif
 
@@ -16,6 +16,9 @@ extern const struct dg_shader dg_after_attention_shader, dg_after_ffn_shader, dg
 /* Marks a row's token as the number of one of the batch's vectors. */
 #define DG_SOFT_TOKEN 0x80000000u
 #define DG_GROUP_TOKENS 8u
+
+/* What the direct variant's attention may fill of shared memory with exponentials and queries. */
+#define DG_ATTENTION_BYTES (44u * 1024u)
 
 /* A row self-conditions on a list of at most this many tokens if they hold nearly all its mass. */
 #define DG_PEAKED_TOKENS 128u
@@ -82,12 +85,19 @@ struct dg_bound_args {
     uint32_t steps;
 };
 
+struct dg_fold_args {
+    uint64_t router, output_matrix, folded, peak;
+    uint32_t hidden;
+    float scale;
+};
+
 struct dg_condition_read_args {
     uint64_t rows, states, normed;
 };
 
 struct dg_embed_args {
-    uint64_t rows, embedding, vectors, conditioning, gain, residual, normed;
+    uint64_t rows, embedding, vectors, conditioning, residual;
+    uint64_t gains, normed, router_input; /* as in dg_after_ffn_args */
     uint32_t parts, part_stride;
     float epsilon;
 };
@@ -106,28 +116,26 @@ struct dg_attention_args {
     float scale;
 };
 
+/* Picks and lists go by an expert's place, which is its number unless some experts are on the host. */
 struct dg_after_attention_args {
     uint64_t projected, residual;
-    uint64_t gains;  /* [4][D]: after attention, then before the dense FFN, the router and the experts */
-    uint64_t normed; /* [3][part_stride] */
-    uint32_t parts, part_stride;
-    float epsilon;
-};
-
-/* Picks and lists go by an expert's place, which is its number unless some experts are on the host. */
-struct dg_route_args {
-    uint64_t scores, expert_scales, picks, pick_weights, counts, lists;
-    uint64_t places, host_picks, inputs, host_inputs; /* if SPILLS */
-    uint32_t stride, parts, part_stride;
+    uint64_t gains; /* [3][D]: after attention, then before the dense FFN and the experts. The experts' scales
+                       follow */
+    uint64_t normed; /* [2][R][D], for those two */
+    uint64_t scores; /* the parts of one term, and then of the other */
+    uint64_t picks, pick_weights, counts, lists;
+    uint64_t places, host_picks, host_inputs; /* if SPILLS; the last is 0 if the host wants none */
+    uint32_t parts, residual_parts, attended_parts;
     uint32_t widest, too_few;
-    uint32_t resident;    /* the places on the device, which are the first */
-    uint32_t input_words; /* of 16 bytes, in a row; 0 if the host wants none */
+    uint32_t resident; /* the places on the device, which are the first */
+    float epsilon;
 };
 
 struct dg_after_ffn_args {
     uint64_t rows, dense, experts, pick_weights, residual;
-    uint64_t gains; /* [3][D]: after the dense FFN, the experts and both */
-    uint64_t next_gain, normed;
+    uint64_t gains;      /* [3][D]: after the dense FFN, the experts and both */
+    uint64_t next_gains; /* [2][D]: before attention and the router; after the last layer, only the head's */
+    uint64_t normed, router_input;
     uint64_t picks, helped_rows,
         helped; /* if SPILLS: each pick's row of the processor's f32 results, or DG_NONE */
     uint32_t resident;
