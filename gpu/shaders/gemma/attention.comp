@@ -19,19 +19,20 @@ const uint VALUE_STRIPS = (WIDTH + THREADS - 1) / THREADS, SCORES = VALUE_STRIPS
 const uint SLOTS = DEPTH == 0 ? 1 : DEPTH;
 // A slot must be a constant, so a loop that stays a loop takes a unit for every slot in each turn.
 #ifdef VARIANT_DIRECT
-const uint TOGETHER = VALUE_STRIPS, WIDEST_KEPT = 8192 / COLUMNS;
+const uint TOGETHER = VALUE_STRIPS, ROOM = DG_ATTENTION_BYTES / (COLUMNS * 128) - VALUE_STEPS;
 #define FOR_UNITS(n, count) [[unroll]] for (uint n = 0; n < (count); n++)
 #define slot_of(unit) (unit) % SLOTS
 #else
-const uint TOGETHER = 1, WIDEST_KEPT = 128;
+const uint TOGETHER = 1, ROOM = WIDTH <= 128 ? 2 : 0;
 #define FOR_UNITS(n, count)                                        \
     [[dont_unroll]] for (uint turn = 0; turn < (count); turn += SLOTS) \
         [[unroll]] for (uint slot = 0, n = turn; slot < SLOTS; slot++, n++)
 #define slot_of(unit) slot
 #endif
-// Queries that fit are kept in shared memory, after the exponentials. Wider ones pass through the same steps.
-const bool KEPT = WIDTH <= WIDEST_KEPT;
-const uint SUM_STRIPS = VALUE_STRIPS + 1, COLUMN_STEPS = VALUE_STEPS + (KEPT ? KEY_STEPS : 0);
+// As many steps of the queries as there is ROOM for are kept in shared memory, after the exponentials. The rest pass
+// through the exponentials' steps, at a barrier each.
+const uint KEPT_STEPS = ROOM < KEY_STEPS ? ROOM : KEY_STEPS;
+const uint SUM_STRIPS = VALUE_STRIPS + 1, COLUMN_STEPS = VALUE_STEPS + KEPT_STEPS;
 #include "matmul/product.glsl"
 
 ARGUMENTS(dg_attention_args);
@@ -150,9 +151,9 @@ void fetch_queries(uint step)
 void keep_queries()
 {
     uvec4 words[FETCHES * KEY_STEPS];
-    [[unroll]] for (uint i = 0; i < FETCHES * KEY_STEPS; i++)
+    [[unroll]] for (uint i = 0; i < FETCHES * KEPT_STEPS; i++)
         words[i] = query_word(i % FETCHES, i / FETCHES);
-    [[unroll]] for (uint i = 0; i < FETCHES * KEY_STEPS; i++)
+    [[unroll]] for (uint i = 0; i < FETCHES * KEPT_STEPS; i++)
         put_fetched(i % FETCHES, VALUE_STEPS + i / FETCHES, words[i]);
 }
 
@@ -161,15 +162,15 @@ void score_units(uint block, uint first, uint count, uint kind)
     FOR_UNITS(n, count) {
         uint unit = first + n, step = unit / 2, half_step = unit % 2;
         forget_addresses((block + n) >> 27);
-        if (!KEPT && half_step == 0) {
+        if (step >= KEPT_STEPS && half_step == 0) {
             [[unroll]] for (uint i = 0; i < FETCHES; i++)
                 put_fetched(i, step % 2, DEPTH == 0 ? query_word(i, step) : fetched[i]);
-            if (DEPTH != 0)
-                fetch_queries((step + 1) % KEY_STEPS);
+            if (DEPTH != 0 && KEPT_STEPS + 1 < KEY_STEPS)
+                fetch_queries(step + 1 < KEY_STEPS ? step + 1 : KEPT_STEPS);
             barrier();
         }
         take_unit(0, slot_of(unit), block, unit, kind);
-        multiply(SCORES, 1, KEPT ? VALUE_STEPS + step : step % 2, half_step);
+        multiply(SCORES, 1, step < KEPT_STEPS ? VALUE_STEPS + step : step % 2, half_step);
     }
 }
 
@@ -320,10 +321,9 @@ void main()
     [[unroll]] for (uint i = 0; i < FETCHES; i++)
         query_words[i] = head_of(min(fetched_column(i), queries.columns - 1)) * (WIDTH / 8) + thread % 8;
     uint page = fetch_page(first_page);
-    if (KEPT)
-        keep_queries();
-    else if (DEPTH != 0)
-        fetch_queries(0);
+    keep_queries();
+    if (KEPT_STEPS < KEY_STEPS && DEPTH != 0)
+        fetch_queries(KEPT_STEPS);
     put_page(first_page, page);
     if (thread < COLUMNS) {
         column_peaks[thread] = key_of(MASKED);
