@@ -15,6 +15,7 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
     struct dg_nn_tuning tuning = {.tiles = {tile.columns},
                                   .teams = 4,
                                   .few_threads = dg_min(features->max_threads, 256),
+                                  .few_lone_factor = 1,
                                   .few_depth = 2,
                                   .few_rows = 8,
                                   .few_outputs = DG_STRIP_ROWS / 2,
@@ -38,7 +39,10 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
     }
     if (variant == DG_DIRECT) {
         memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){128, 96, 64, 32}, sizeof tuning.tiles);
+        tuning.few_lone_factor = 2;
+        tuning.few_depth = 1;
         tuning.few_rows = 8;
+        tuning.few_outputs = DG_STRIP_ROWS;
         tuning.piece_work *= 4;
     }
     if (variant == DG_DIRECT && dg_is_nvk(features)) {

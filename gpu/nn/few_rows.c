@@ -90,15 +90,17 @@ bool dg_gpu_nn_fold_into_few_rows(struct dg_nn_list *list, const struct dg_nn_op
     return true;
 }
 
-/* The order of a row's sums does not depend on the number of rows. */
-static struct dg_kernel kernel_for(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op, uint32_t rows)
+/* The order of a row's sums does not depend on the number of rows. The products that follow a norm are wide,
+ * or run side by side. Any other may have too few workgroups for the device, and so has larger ones. */
+static struct dg_kernel kernel_for(const struct dg_gpu_nn *gpu, const struct dg_nn_op *op, uint32_t rows,
+                                   bool normed)
 {
-    uint32_t columns = gpu->pipelines->variant == DG_DIRECT || rows > 4 ? FEW_ROWS : dg_round_up(rows, 2);
     const struct dg_nn_tuning *tuning = &gpu->tuning;
     enum dg_type type = dg_gpu_nn_packed(op->layer).type;
+    uint32_t columns = gpu->pipelines->variant == DG_DIRECT || rows > 4 ? FEW_ROWS : dg_round_up(rows, 2);
     bool aligned = !tuning->software && is_aligned(op->out) && is_aligned(op->plus);
     return (struct dg_kernel){&dg_nn_few_rows_shader,
-                              {.threads = tuning->few_threads,
+                              {.threads = tuning->few_threads * (normed ? 1 : tuning->few_lone_factor),
                                .type = type,
                                .columns = dg_min(columns, tuning->few_rows),
                                .depth = DG_BITS(type) > 16 ? 1 : tuning->few_depth,
@@ -108,11 +110,12 @@ static struct dg_kernel kernel_for(const struct dg_gpu_nn *gpu, const struct dg_
 
 int dg_gpu_nn_want_few_rows(struct dg_gpu_nn *gpu, const struct dg_nn_op *op, struct dg_error *error)
 {
-    for (uint32_t rows = 2; could_take_few_rows(gpu, op) && rows <= gpu->tuning.few_rows; rows *= 2) {
-        struct dg_kernel kernel = kernel_for(gpu, op, rows);
-        if (dg_pipelines_want(gpu->pipelines, &kernel, error))
-            return -1;
-    }
+    for (uint32_t rows = 2; could_take_few_rows(gpu, op) && rows <= gpu->tuning.few_rows; rows *= 2)
+        for (int normed = 0; normed < 2; normed++) {
+            struct dg_kernel kernel = kernel_for(gpu, op, rows, normed);
+            if (dg_pipelines_want(gpu->pipelines, &kernel, error))
+                return -1;
+        }
     return 0;
 }
 
@@ -141,7 +144,7 @@ void dg_gpu_nn_dispatch_few_rows(struct dg_commands *commands, const struct dg_g
                                        .epsilon = op->epsilon,
                                        .scale = op->scale,
                                        .shift = op->shift};
-    struct dg_kernel kernel = kernel_for(gpu, op, op->rows);
+    struct dg_kernel kernel = kernel_for(gpu, op, op->rows, op->parts & DG_NN_NORM);
     uint32_t columns = kernel.constants.columns, outputs = kernel.constants.width / (op->partner ? 2 : 1);
     dg_commands_dispatch(commands, &kernel,
                          grid_of(dg_ceil_div(op->channels, outputs), dg_ceil_div(op->rows, columns)), &args,

@@ -17,7 +17,8 @@ struct dg_nn_tuning {
     uint32_t few_bits;                /* the widest weights that nn_few_rows.comp has registers for */
     uint32_t plain_keys, plain_quads; /* of nn_plain_attention.comp; 0 where the tiled kernel runs instead */
     uint32_t few_threads, few_depth, few_rows, few_outputs; /* of a workgroup of nn_few_rows.comp */
-    uint32_t row_quads; /* that a thread of a map keeps, unless a run is too wide for that */
+    uint32_t few_lone_factor; /* of those threads, for a product that follows no norm */
+    uint32_t row_quads;       /* that a thread of a map keeps, unless a run is too wide for that */
     uint32_t row_threads, attention_threads, lstm_threads;
     uint32_t lstm_patience; /* how often a workgroup looks for another's result */
     double piece_work;      /* multiply-adds after which a run may rest */

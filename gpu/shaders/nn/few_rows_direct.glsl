@@ -1,5 +1,5 @@
 // The sums of nn_few_rows.comp on the matrix unit, whose tile has all 8 rows: see product_direct.glsl. A value is
-// multiplied as two f16, in a unit that the peak of its row's step sets, which keeps 22 bits.
+// multiplied as two f16, in a unit that the peak of its row's step sets, which keeps 22 bits. WIDTH is 32.
 
 #define Sum coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
 #define ELEMENT(order, i) (order >> 4 * (i) & 15)
@@ -82,6 +82,5 @@ void share_sums()
     if (lane_t == 0)
         shared_squares[thread / 4] = squares;
     [[unroll]] for (uint c = 0; c < 2; c++)
-        if (lane_g < QUADS) // any further lanes repeat these
-            shared_sums[((lane_t * 2 + c) * GROUPS_OF_LANES + thread / 32) * QUADS + lane_g] = totals[c];
+        shared_sums[(lane_t * 2 + c) * THREADS / 4 + thread / 4] = totals[c];
 }

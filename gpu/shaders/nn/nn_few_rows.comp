@@ -10,17 +10,12 @@
 ARGUMENTS(dg_nn_few_rows_args);
 
 // A group has four lanes for each quad of the workgroup's WIDTH outputs.
-#ifdef VARIANT_DIRECT
-const uint GROUP_LANES = 32;
-#else
-const uint GROUP_LANES = WIDTH;
-#endif
-const uint QUADS = WIDTH / 4, GROUPS_OF_LANES = THREADS / GROUP_LANES;
+const uint QUADS = WIDTH / 4, GROUPS_OF_LANES = THREADS / WIDTH;
 
 #define thread gl_LocalInvocationIndex
 #define DOES(part) ((args.parts & (part)) != 0)
 
-shared vec4 shared_sums[COLUMNS * GROUPS_OF_LANES * QUADS];
+shared vec4 shared_sums[COLUMNS * THREADS / 4];
 shared float shared_squares[COLUMNS * THREADS / 4]; // by subgroup and row
 
 vec4 input_at(uint row, uint quad)
@@ -63,7 +58,7 @@ void take_turn(uint slot, uint64_t strip, uint step, uint lane)
 void multiply()
 {
     uint quad = thread / 4 % QUADS, channel = min(channel_of(quad), (args.channels - 1) & ~3u);
-    uint lane = channel % DG_STRIP_ROWS + thread % 4, first = thread / GROUP_LANES;
+    uint lane = channel % DG_STRIP_ROWS + thread % 4, first = thread / WIDTH;
     uint64_t strip = strip_at(quad < QUADS / 2 ? args.weights : args.partners, channel / DG_STRIP_ROWS, args.steps);
     [[unroll]] for (uint slot = 0; slot < DEPTH; slot++)
         hold_step(slot, strip, min(first + slot * GROUPS_OF_LANES, args.steps - 1), args.steps, lane);
