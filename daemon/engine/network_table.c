@@ -3,6 +3,7 @@
 
 #include "daemon/engine/network_files.h"
 #include "daemon/engine/soft_tokens.h"
+#include "daemon/jobs/draw_job.h"
 #include "model/picture/drawing.h"
 #include "model/speech/speaker.h"
 #include "model/vision/tower.h"
@@ -74,14 +75,28 @@ static void forget_janus(void *description)
     dg_janus_forget(description);
 }
 
-static void *open_janus(struct dg_nn *nn, const struct dg_network_file *file, struct dg_error *error)
+static void close_janus(void *network)
 {
-    return dg_janus_open(nn, file->gguf, error);
+    struct dg_painter *painter = network;
+    dg_nn_list_close(painter->decoder);
+    free(painter->janus);
+    free(painter);
 }
 
-static int measure_janus(uint64_t *bytes, struct dg_nn *nn, void *janus, struct dg_error *error)
+static void *open_janus(struct dg_nn *nn, const struct dg_network_file *file, struct dg_error *error)
 {
-    return dg_drawing_measure(bytes, nn, janus, error);
+    struct dg_painter *painter = calloc(1, sizeof *painter);
+    if (!painter)
+        dg_error_set(error, DG_NO_MEMORY, "no memory for the pictures' network");
+    else if ((painter->janus = dg_janus_open(nn, file->gguf, error)))
+        return painter;
+    free(painter);
+    return NULL;
+}
+
+static int measure_janus(uint64_t *bytes, struct dg_nn *nn, void *painter, struct dg_error *error)
+{
+    return dg_drawing_measure(bytes, nn, ((struct dg_painter *)painter)->janus, error);
 }
 
 /* Speech. Its description is a struct dg_voices. */
@@ -117,6 +132,7 @@ static int measure_speaker(uint64_t *bytes, struct dg_nn *nn, void *speaker, str
 const struct dg_network_kind DG_NETWORKS[DG_NETWORK_COUNT] = {
     [DG_VISION] = {"vision", "see images", dg_tower_is_inside, read_tower, free, open_tower, close_tower,
                    measure_tower},
-    [DG_PICTURES] = {"pictures", "draw", NULL, read_janus, forget_janus, open_janus, free, measure_janus},
+    [DG_PICTURES] = {"pictures", "draw", NULL, read_janus, forget_janus, open_janus, close_janus,
+                     measure_janus},
     [DG_SPEECH] = {"speech", "speak", NULL, read_voices, free, open_speaker, close_speaker, measure_speaker},
 };

@@ -21,9 +21,9 @@ struct draw_job {
     uint8_t *pixels;          /* of all the pictures */
     uint32_t drawn, decoded;  /* pictures */
 
-    struct dg_nn_list *list;
+    struct dg_nn_list *list; /* the drawing's */
     struct dg_drawing drawing;
-    bool decoding; /* the list holds a picture's decoding */
+    bool decoding; /* the painter's list holds one of this job's pictures */
 };
 
 static struct draw_job *draw_job_of(const struct dg_job *job)
@@ -46,7 +46,14 @@ static void pack_picture(struct dg_buffer *out, const struct draw_job *job, uint
         dg_pack_tokens(out, job->tokens + index * job->cells + at, job->params.columns);
 }
 
-static int write_tokens(struct draw_job *job, struct dg_nn *nn, const struct dg_janus *janus,
+static void end_drawing(struct draw_job *job)
+{
+    dg_drawing_close(&job->drawing);
+    dg_nn_list_close(job->list);
+    job->list = NULL;
+}
+
+static int write_tokens(struct draw_job *job, struct dg_nn *nn, struct dg_painter *painter,
                         struct dg_error *error)
 {
     struct dg_job *base = &job->net.base;
@@ -55,8 +62,13 @@ static int write_tokens(struct draw_job *job, struct dg_nn *nn, const struct dg_
     struct dg_drawing_params rest = {&job->params.prompt,     job->params.guidance,
                                      job->params.temperature, job->params.count - job->drawn,
                                      job->uniforms + first,   job->tokens + first};
-    if (!drawing->list && dg_drawing_open(drawing, nn, job->list, janus, &rest, error))
-        return -1;
+    if (!job->list) {
+        dg_nn_list_close(painter->decoder);
+        painter->decoder = NULL;
+        job->list = dg_nn_list_open(nn, error);
+        if (!job->list || dg_drawing_open(drawing, nn, job->list, painter->janus, &rest, error))
+            return -1;
+    }
     int more = 1;
     for (double end_ms = dg_now_ms() + STEP_MS; more > 0 && dg_now_ms() < end_ms && !base->cancelled;)
         more = dg_drawing_step(drawing, error);
@@ -67,21 +79,26 @@ static int write_tokens(struct draw_job *job, struct dg_nn *nn, const struct dg_
     dg_job_report(base, DG_STAGE_GENERATING, base->output_tokens, job->params.count * job->cells);
     if (!more) {
         job->drawn += drawing->params.count;
-        dg_drawing_close(drawing);
+        end_drawing(job);
     }
     return 1;
 }
 
-static int decode(struct draw_job *job, const struct dg_vq *vq, struct dg_error *error)
+static int decode(struct draw_job *job, struct dg_nn *nn, struct dg_painter *painter, struct dg_error *error)
 {
     struct dg_job *base = &job->net.base;
+    const struct dg_vq *vq = &painter->janus->vq;
+    struct dg_nn_list *list = painter->decoder =
+        painter->decoder ? painter->decoder : dg_nn_list_open(nn, error);
+    if (!list)
+        return -1;
     if (!job->decoding) {
-        dg_nn_list_clear(job->list);
-        struct dg_nn_tensor x = dg_vq_middle(job->list, vq, job->tokens + job->decoded * job->cells,
+        dg_nn_list_clear(list);
+        struct dg_nn_tensor x = dg_vq_middle(list, vq, job->tokens + job->decoded * job->cells,
                                              job->params.rows, job->params.columns);
-        dg_nn_output(job->list, job->values, dg_vq_enlarge(job->list, vq, x, job->params.columns));
+        dg_nn_output(list, job->values, dg_vq_enlarge(list, vq, x, job->params.columns));
     }
-    int more = dg_nn_step(job->list, error);
+    int more = dg_nn_step(list, error);
     job->decoding = more > 0;
     if (more)
         return more;
@@ -100,13 +117,8 @@ static int decode(struct draw_job *job, const struct dg_vq *vq, struct dg_error 
 static int step(struct dg_net_job *net, struct dg_nn *nn, void *network, struct dg_error *error)
 {
     struct draw_job *job = draw_job_of(&net->base);
-    const struct dg_janus *janus = network;
-    if (!job->list)
-        job->list = dg_nn_list_open(nn, error);
-    if (!job->list)
-        return -1;
-    int more =
-        job->drawn < job->params.count ? write_tokens(job, nn, janus, error) : decode(job, &janus->vq, error);
+    int more = job->drawn < job->params.count ? write_tokens(job, nn, network, error)
+                                              : decode(job, nn, network, error);
     if (more < 0 && error->kind == DG_INVALID) /* the request was checked, so the file is at fault */
         dg_fault_set(&net->base.fault, DG_CODE_LOAD_FAILED, "%.400s; run `dgemma pull pictures`",
                      error->message);
@@ -116,9 +128,7 @@ static int step(struct dg_net_job *net, struct dg_nn *nn, void *network, struct 
 static void release(struct dg_net_job *net, struct dg_nn *nn, void *network)
 {
     (void)nn, (void)network;
-    struct draw_job *job = draw_job_of(&net->base);
-    dg_drawing_close(&job->drawing);
-    dg_nn_list_close(job->list);
+    end_drawing(draw_job_of(&net->base));
 }
 
 static void conclude(struct dg_job *base)
