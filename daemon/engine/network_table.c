@@ -3,7 +3,6 @@
 
 #include "daemon/engine/network_files.h"
 #include "daemon/engine/soft_tokens.h"
-#include "daemon/jobs/draw_job.h"
 #include "model/picture/drawing.h"
 #include "model/speech/speaker.h"
 #include "model/vision/tower.h"
@@ -62,7 +61,7 @@ static int measure_tower(uint64_t *bytes, struct dg_nn *nn, void *network, struc
     return failed ? -1 : 0;
 }
 
-/* Pictures. Its description is a struct dg_janus_description. */
+/* Pictures. Its description is a struct dg_janus_description, and it opens as a struct dg_painter. */
 
 static void *read_janus(const struct dg_gguf *file, const struct dg_model *model, struct dg_error *error)
 {

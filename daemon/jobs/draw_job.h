@@ -5,14 +5,6 @@
 #include "daemon/engine/net_job.h"
 #include "model/picture/janus.h"
 
-/* What the pictures network's open() returns. */
-struct dg_painter {
-    struct dg_janus *janus;
-    /* Or NULL. Allocating its memory takes longer than a GPU's decoding, so it stays until a cache needs the
-     * room. */
-    struct dg_nn_list *decoder;
-};
-
 /* Copied. Without `tokens` the grid is the model's own, and picture i is drawn with seed + i. */
 struct dg_draw_job_params {
     struct dg_janus_prompt prompt;

@@ -46,4 +46,12 @@ int dg_drawing_step(struct dg_drawing *drawing, struct dg_error *error);
 int dg_drawing_measure(uint64_t *bytes, struct dg_nn *nn, const struct dg_janus *janus,
                        struct dg_error *error);
 
+/* What serves one request after another. */
+struct dg_painter {
+    struct dg_janus *janus;
+    /* Or NULL. Allocating its memory takes longer than a GPU's decoding, so it stays until a cache needs the
+     * room. */
+    struct dg_nn_list *decoder;
+};
+
 #endif
