@@ -31,7 +31,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("what", choices=["tower", "draft"])
     parser.add_argument("--build", type=Path, default=Path("build"), help="has the programs (%(default)s)")
     parser.add_argument("--tower", type=Path, help="an mmproj file, as from random-tower.py")
-    parser.add_argument("--device", choices=["gpu", "cpu"], default="gpu", help="for the tower (%(default)s)")
+    parser.add_argument(
+        "--device", choices=["gpu", "offloaded", "cpu"], default="gpu", help="for the tower (%(default)s)"
+    )
     parser.add_argument("--tokens", type=int, nargs="+", choices=GRIDS, default=[280], help="for an image")
     options = parser.parse_args()
     if options.what == "tower" and not options.tower:
@@ -69,7 +71,8 @@ def time_tower(options: argparse.Namespace, folder: Path) -> None:
         pixels = screenshot.pixels(columns * CELL, rows * CELL, seed=0)
         command = [options.build / "measure-tower", options.device, options.tower, str(columns), str(rows)]
         figures = json.loads(subprocess.check_output([*command, folder / "soft"], input=pixels.tobytes()))
-        print(f"{tokens:5} tokens {figures['ms']:9.2f} ms on {figures['device']}", flush=True)
+        other = f"{figures['new_size_ms']:.2f} after another size"
+        print(f"{tokens:5} tokens {figures['ms']:9.2f} ms on {figures['device']}; {other}", flush=True)
         results.append((pixels, np.fromfile(folder / "soft", np.float32).reshape(tokens, -1)))
     if options.device == "gpu":
         beside_transformers(options.tower, results)

@@ -1,5 +1,6 @@
 #include "cpu/nn/host.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -96,13 +97,35 @@ static size_t bytes_of(const struct dg_nn_op *op)
     return (size_t)op->rows * op->channels * sizeof(float);
 }
 
+static void cut_patches(float *value, const struct dg_nn_op *op)
+{
+    size_t side = op->span, stride = op->width * side * 3;
+    assert(value);
+    for (size_t row = 0; row < op->rows; row++) {
+        const uint8_t *corner =
+            (const uint8_t *)op->from + (row / op->width * stride + row % op->width * 3) * side;
+        for (size_t colour = 0; colour < 3; colour++)
+            for (size_t y = 0; y < side; y++)
+                for (size_t x = 0; x < side; x++)
+                    *value++ = corner[y * stride + x * 3 + colour];
+    }
+}
+
+static void take_input(const struct dg_nn_op *op)
+{
+    if (op->span)
+        cut_patches(dg_nn_row(op->out, 0), op);
+    else
+        memcpy(dg_nn_row(op->out, 0), op->from, bytes_of(op));
+}
+
 int dg_host_run_piece(struct dg_nn_list *list, uint32_t piece, dg_compute_fn *compute)
 {
     const struct dg_nn_op *op = &list->ops[piece];
     double start = dg_now_ms();
     if (piece == 0)
         for (const struct dg_nn_op *in = op; in < list->ops + list->count && in->kind == DG_NN_INPUT; in++)
-            memcpy(dg_nn_row(in->out, 0), in->from, bytes_of(in));
+            take_input(in);
     if (op->kind == DG_NN_OUTPUT)
         memcpy(op->to, dg_nn_row(op->x, 0), bytes_of(op));
     else if (op->kind != DG_NN_INPUT)

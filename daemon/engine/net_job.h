@@ -14,7 +14,7 @@ struct dg_net_job_ops {
     /* Does about 30 ms of work, such as one dg_nn_step(). Returns 1 if more is left, 0, or -1. A job that
      * sets its own `fault` ends too. */
     int (*step)(struct dg_net_job *job, struct dg_nn *nn, void *network, struct dg_error *error);
-    /* Frees its lists and states. Called when a job that has had a step yields, or ends in any way. */
+    /* Frees its own lists and states. Called when a job that has had a step yields, or ends in any way. */
     void (*release)(struct dg_net_job *job, struct dg_nn *nn, void *network);
 };
 

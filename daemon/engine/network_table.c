@@ -2,12 +2,11 @@
 #include <stdlib.h>
 
 #include "daemon/engine/network_files.h"
-#include "daemon/engine/soft_tokens.h"
 #include "model/picture/drawing.h"
 #include "model/speech/speaker.h"
 #include "model/vision/tower.h"
 
-/* Vision. Its description is a struct dg_tower_shape. */
+/* Vision. Its description is a struct dg_tower_shape, and its jobs are given a struct dg_seeing. */
 
 static void *read_tower(const struct dg_gguf *file, const struct dg_model *model, struct dg_error *error)
 {

@@ -43,9 +43,9 @@ static int step(struct dg_net_job *job, struct dg_nn *nn, void *network, struct 
 {
     (void)nn;
     struct dg_soft_tokens *soft = entry_of(job);
-    const struct dg_seeing *seeing = network;
-    if (!soft->listed && dg_tower_append(seeing->list, seeing->tower, soft->vectors, soft->image->pixels,
-                                         soft->image->grid, error))
+    struct dg_seeing *seeing = network;
+    if (!soft->listed &&
+        dg_seeing_begin(seeing, soft->vectors, soft->image->pixels, soft->image->grid, error))
         return -1;
     soft->listed = true;
     return dg_nn_step(seeing->list, error);
@@ -53,8 +53,7 @@ static int step(struct dg_net_job *job, struct dg_nn *nn, void *network, struct 
 
 static void release(struct dg_net_job *job, struct dg_nn *nn, void *network)
 {
-    (void)job, (void)nn;
-    dg_nn_list_clear(((struct dg_seeing *)network)->list);
+    (void)job, (void)nn, (void)network; /* the list is kept for the next image */
 }
 
 /* Entries */

@@ -6,12 +6,6 @@
 #include "daemon/engine/networks.h"
 #include "daemon/engine/text_job.h"
 
-/* What the vision network's open() returns. One list serves every image, and keeps its memory. */
-struct dg_seeing {
-    struct dg_tower *tower;
-    struct dg_nn_list *list;
-};
-
 struct dg_soft_cache;
 
 /* `width` is the language model's. Returns NULL when memory runs out. */

@@ -38,7 +38,9 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
         tuning.plain_quads = features->subgroup < 32 ? 9 : 18; /* the tower's heads have 18 */
     }
     if (variant == DG_DIRECT) {
-        memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){128, 96, 64, 32}, sizeof tuning.tiles);
+        memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){128, 96, 88, 64, 32}, sizeof tuning.tiles);
+        tuning.gated_tile = 72;
+        tuning.resident = 2 * features->compute_units;
         tuning.few_lone_factor = 2;
         tuning.few_depth = 1;
         tuning.few_rows = 8;
@@ -47,9 +49,12 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
     }
     if (variant == DG_DIRECT && dg_is_nvk(features)) {
         memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){64, 32}, sizeof tuning.tiles);
+        tuning.gated_tile = 0;
     }
     if (features->info.kind == DG_GPU_SOFTWARE) {
         tuning.software = true;
+        tuning.gated_tile = dg_is_portable(variant) ? 0 : tile.columns;
+        tuning.resident = 2 * features->compute_units;
         tuning.ahead_bits = dg_is_portable(variant) ? 0 : 32; /* so that tests cover both ways */
         tuning.few_threads = tuning.attention_threads = 64;
         tuning.few_depth = 1;

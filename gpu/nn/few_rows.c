@@ -11,14 +11,6 @@ static bool could_take_few_rows(const struct dg_gpu_nn *gpu, const struct dg_nn_
            DG_BITS(dg_gpu_nn_packed(op->layer).type) <= gpu->tuning.few_bits;
 }
 
-/* The operation that makes all of `x` in that shape, if it could as well run later. */
-static struct dg_nn_op *maker_of(const struct dg_nn_list *list, struct dg_nn_tensor x)
-{
-    struct dg_nn_op *maker =
-        dg_nn_is_whole(x) && x.storage->writer ? &list->ops[x.storage->writer - 1] : NULL;
-    return maker && maker->channels == x.channels && !dg_nn_reads_state(maker) ? maker : NULL;
-}
-
 bool dg_gpu_nn_lower_few_rows(struct dg_nn_list *list, struct dg_nn_op *op)
 {
     if (op->rows > FEW_ROWS || !could_take_few_rows(gpu_of(list), op) || !is_aligned(op->x))

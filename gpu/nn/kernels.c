@@ -2,7 +2,7 @@
 #include "gpu/nn/lowering.h"
 
 enum { MOMENT_THREADS = 128, MIN_PART_ROWS = 64, MAX_PARTS = 512 };
-enum { CLEAR_THREADS = 128, CLEAR_WORKGROUPS = 1024, SIGNAL_THREADS = 128 };
+enum { CLEAR_THREADS = 128, CLEAR_WORKGROUPS = 1024, SIGNAL_THREADS = 128, PATCH_THREADS = 128 };
 
 /* Moments. `span` is the rows of a part, and the second kernel has the parts as `picks`. */
 
@@ -98,12 +98,39 @@ static void dispatch_signal(struct dg_commands *commands, const struct dg_nn_op 
                          sizeof args);
 }
 
+/* An image crosses as it is, with four bytes in the place of a value. */
+
+static void lower_patches(struct dg_nn_list *list, struct dg_nn_op *op)
+{
+    struct dg_nn_op bytes = *op;
+    bytes.channels /= sizeof(float);
+    op->x = bytes.out = dg_nn_temporary(list, bytes.rows, bytes.channels);
+    op->kind = PATCHES;
+    op->name = "patches";
+    dg_nn_append(list, &bytes);
+    dg_nn_append(list, op);
+}
+
+static void dispatch_patches(struct dg_commands *commands, const struct dg_nn_op *op)
+{
+    struct dg_nn_patches_args args = {dg_nn_address(op->x), dg_nn_address(op->out), op->rows, op->width,
+                                      op->span};
+    dg_commands_dispatch(commands, &(struct dg_kernel){&dg_nn_patches_shader, {.threads = PATCH_THREADS}},
+                         grid_of(op->rows, 1), &args, sizeof args);
+}
+
+static void lower_map(struct dg_nn_list *list, struct dg_nn_op *op)
+{
+    if (dg_gpu_nn_fold_into_few_rows(list, op) || dg_gpu_nn_fold_gate(list, op))
+        return;
+    dg_gpu_nn_pack_source(list, op);
+    dg_gpu_nn_lower_map(list, op);
+}
+
 void dg_gpu_nn_lower(struct dg_nn_list *list, struct dg_nn_op *op)
 {
-    if (op->kind == DG_NN_MAP && dg_gpu_nn_fold_into_few_rows(list, op))
-        return;
     if (op->kind == DG_NN_MAP)
-        dg_gpu_nn_lower_map(list, op);
+        lower_map(list, op);
     else if (op->kind == DG_NN_PRODUCT)
         dg_gpu_nn_lower_product(list, op);
     else if (op->kind == DG_NN_MOMENTS)
@@ -112,6 +139,8 @@ void dg_gpu_nn_lower(struct dg_nn_list *list, struct dg_nn_op *op)
         dg_gpu_nn_lower_attention(list, op);
     else if (op->kind == DG_NN_LSTM)
         lower_lstm(list, op);
+    else if (op->kind == DG_NN_INPUT && op->span)
+        lower_patches(list, op);
     else
         dg_nn_append(list, op);
 }
@@ -122,14 +151,19 @@ int dg_gpu_nn_dispatch(struct dg_commands *commands, struct dg_gpu_nn_list *list
     struct dg_gpu_nn *gpu = gpu_of(&list->list);
     if (op->kind == DG_NN_PRODUCT)
         return dg_gpu_nn_dispatch_product(commands, gpu, op, error);
+    if (op->kind == DG_NN_ATTENTION || op->kind == MERGE)
+        return dg_gpu_nn_dispatch_attention(commands, gpu, op, error);
     if (op->kind == DG_NN_MAP)
         dg_gpu_nn_dispatch_map(commands, list, op);
     else if (op->kind == DG_NN_MOMENTS || op->kind == PART_MOMENTS)
         dispatch_moments(commands, op);
     else if (op->kind == HEADS || op->kind == TRANSPOSED_HEADS)
-        dg_gpu_nn_dispatch_heads(commands, op);
-    else if (op->kind == DG_NN_ATTENTION)
-        dg_gpu_nn_dispatch_attention(commands, gpu, op);
+        dg_gpu_nn_dispatch_heads(commands, gpu, op);
+    else if (op->kind == PATCHES)
+        dispatch_patches(commands, op);
+    else if (op->kind == FETCH)
+        dg_commands_copy(commands, &list->memory, dg_nn_address(op->out), op->layer->held, op->layer->address,
+                         op->out.channels * sizeof(float));
     else if (op->kind == CLEAR)
         dg_gpu_nn_dispatch_clear(commands, dg_nn_address(op->out), op->out.storage->values, DG_NN_UNWRITTEN);
     else if (op->kind == DG_NN_LSTM)

@@ -26,7 +26,7 @@ static uint32_t parts_of(const struct dg_nn_op *op)
     for (size_t i = 0; i < sizeof quads / sizeof *quads; i++)
         aligned &= is_aligned(quads[i]);
     return op->parts | (op->out.storage ? DG_NN_FLOATS : 0) | (op->extra.storage ? DG_NN_HALVES : 0) |
-           ragged_unless(aligned);
+           packed_sums_if(op->x) | ragged_unless(aligned);
 }
 
 void dg_gpu_nn_dispatch_map(struct dg_commands *commands, struct dg_gpu_nn_list *list,
@@ -42,7 +42,7 @@ void dg_gpu_nn_dispatch_map(struct dg_commands *commands, struct dg_gpu_nn_list 
                                {.threads = tuning->row_threads, .depth = depth, .epilogue = parts}};
     if (tuning->software && depth <= tuning->row_quads) {
         kernel.constants.depth = depth = tuning->row_quads;
-        kernel.constants.epilogue |= DG_NN_RAGGED - 1;
+        kernel.constants.epilogue |= DG_NN_PACKED_SUMS | DG_NN_RENORM | (DG_NN_RAGGED - 1);
     }
     size_t offset = list->maps++ * sizeof(struct dg_nn_map_args);
     *(struct dg_nn_map_args *)(list->staging.map + offset) =

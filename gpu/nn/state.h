@@ -6,16 +6,18 @@
 #include "gpu/shaders/nn/interface.h"
 #include "model/nn/backend.h"
 
-enum { DG_NN_MAX_TILES = 4 };
+enum { DG_NN_MAX_TILES = 5 };
 
 /* The sizes of kernels that suit the device. */
 struct dg_nn_tuning {
     bool software;                    /* compiling is slow, so one kernel should do for many cases */
     uint32_t tiles[DG_NN_MAX_TILES];  /* the columns that a product's tile may have; unused ones are 0 */
+    uint32_t gated_tile;              /* the columns of a gate's, or 0 where there are no registers for one */
     uint32_t teams;                   /* of a product */
     uint32_t ahead_bits;              /* the widest weights that it has registers to load ahead */
     uint32_t few_bits;                /* the widest weights that nn_few_rows.comp has registers for */
     uint32_t plain_keys, plain_quads; /* of nn_plain_attention.comp; 0 where the tiled kernel runs instead */
+    uint32_t resident; /* workgroups of nn_attention.comp that the device runs at once, or 0 if unknown */
     uint32_t few_threads, few_depth, few_rows, few_outputs; /* of a workgroup of nn_few_rows.comp */
     uint32_t few_lone_factor; /* of those threads, for a product that follows no norm */
     uint32_t row_quads;       /* that a thread of a map keeps, unless a run is too wide for that */
@@ -59,6 +61,8 @@ struct dg_gpu_nn_list {
 
 /* weights.c */
 struct dg_packed dg_gpu_nn_packed(const struct dg_nn_layer *layer);
+/* If so, loading finds its `longest_row`. */
+bool dg_gpu_nn_could_gate(const struct dg_gpu_nn *gpu, const struct dg_nn_layer *layer);
 uint64_t dg_gpu_nn_layer_bytes(const struct dg_nn *nn, const struct dg_nn_layer *layer);
 int dg_gpu_nn_load(struct dg_nn *nn, struct dg_error *error);
 

@@ -1,4 +1,5 @@
 /* Brings a network's layers and tables to the device, some at a time. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/parallel.h"
@@ -9,6 +10,7 @@ enum {
     SHIPMENT_BYTES = 64 << 20, /* unless one tensor is more */
     SHIPMENT_LAYERS = 256,
     ARRANGING_COST = 4, /* of a byte that the host must rewrite, against one that it copies */
+    ROW_PIECE = 1 << 10,
     TABLE_PIECE = 1 << 18,
     PACKED_COLUMNS = 16, /* that pack.comp reads at a time */
 };
@@ -43,16 +45,25 @@ uint64_t dg_gpu_nn_layer_bytes(const struct dg_nn *nn, const struct dg_nn_layer 
     return dg_packed_bytes(&packed);
 }
 
+bool dg_gpu_nn_could_gate(const struct dg_gpu_nn *gpu, const struct dg_nn_layer *layer)
+{
+    return gpu->tuning.gated_tile && goes_as_it_is(layer) && !layer->shape.bias &&
+           layer->outputs > layer->shape.inputs &&
+           (DG_BITS(layer->source.type) == 16 || layer->source.type == DG_Q8_0);
+}
+
 /* What one shipment takes: some layers, and the tables before `tables_end` that are not loaded. */
 struct manifest {
     struct parcel {
         struct dg_nn_layer *layer;
         struct dg_matrix matrix;
         uint16_t *halves;
+        bool could_gate;
     } parcels[SHIPMENT_LAYERS];
     uint32_t count;
     struct dg_nn_storage *tables_end;
     uint64_t bytes;
+    bool on_host;
 };
 
 static void choose(struct manifest *manifest, struct dg_nn *nn)
@@ -67,10 +78,12 @@ static void choose(struct manifest *manifest, struct dg_nn *nn)
         if (cost > SHIPMENT_BYTES && manifest->bytes)
             break;
         dg_take(&manifest->bytes, bytes);
-        manifest->parcels[manifest->count++] = (struct parcel){layer, matrix_of(layer), NULL};
+        manifest->parcels[manifest->count++] = (struct parcel){
+            layer, matrix_of(layer), NULL, dg_gpu_nn_could_gate((struct dg_gpu_nn *)nn, layer)};
     }
     struct dg_nn_storage *table = nn->tables;
-    for (; table; table = table->next) {
+    manifest->on_host = nn->offloaded && manifest->count; /* where no table goes */
+    for (; table && !manifest->on_host; table = table->next) {
         if (table->address)
             continue;
         cost += table->values * sizeof(float);
@@ -81,11 +94,33 @@ static void choose(struct manifest *manifest, struct dg_nn *nn)
     manifest->tables_end = table;
 }
 
+static float longest_row(const struct dg_matrix *matrix)
+{
+    float values[ROW_PIECE], most = 0;
+    for (uint32_t row = 0; row < matrix->rows; row++) {
+        float squares[PACKED_COLUMNS] = {0}, sum = 0;
+        for (uint32_t first = 0; first < matrix->columns; first += ROW_PIECE) {
+            uint32_t count = dg_min(matrix->columns - first, ROW_PIECE);
+            dg_dequantize(values, dg_matrix_row(matrix, 0, row) + dg_type_bytes(matrix->type, first),
+                          matrix->type, count);
+            for (const float *value = values; value < values + count; value += PACKED_COLUMNS)
+                for (int i = 0; i < PACKED_COLUMNS; i++)
+                    squares[i] += value[i] * value[i];
+        }
+        for (int i = 0; i < PACKED_COLUMNS; i++)
+            sum += squares[i];
+        most = fmaxf(most, sum);
+    }
+    return sqrtf(most);
+}
+
 /* Leaves the matrix without data if memory runs out. */
 static void arrange(void *user, uint32_t index)
 {
     struct parcel *parcel = (struct parcel *)user + index;
     struct dg_matrix *matrix = &parcel->matrix;
+    if (parcel->could_gate)
+        parcel->layer->longest_row = longest_row(matrix);
     if (matrix->data)
         return;
     size_t columns = matrix->columns;
@@ -152,7 +187,8 @@ int dg_gpu_nn_load(struct dg_nn *nn, struct dg_error *error)
     struct dg_nn_shipment *shipment = calloc(1, sizeof *shipment);
     if (!shipment)
         return dg_fail(error, DG_NO_MEMORY, "out of memory for a network's weights");
-    if (dg_gpu_buffer_create(&shipment->buffer, gpu->vulkan, manifest.bytes, DG_ON_DEVICE, error) ||
+    enum dg_placement placement = manifest.on_host ? DG_ON_HOST : DG_ON_DEVICE;
+    if (dg_gpu_buffer_create(&shipment->buffer, gpu->vulkan, manifest.bytes, placement, error) ||
         send(gpu, &manifest, &shipment->buffer, error)) {
         dg_gpu_buffer_destroy(&shipment->buffer, gpu->vulkan);
         free(shipment);
@@ -160,8 +196,10 @@ int dg_gpu_nn_load(struct dg_nn *nn, struct dg_error *error)
     }
     shipment->next = gpu->shipments;
     gpu->shipments = shipment;
-    for (uint32_t i = 0; i < manifest.count; i++)
+    for (uint32_t i = 0; i < manifest.count; i++) {
         manifest.parcels[i].layer->loaded = true;
+        manifest.parcels[i].layer->held = &shipment->buffer;
+    }
     for (struct dg_nn_storage *table = nn->tables; table != manifest.tables_end; table = table->next) {
         if (!table->address) {
             table->address = table->place;

@@ -36,8 +36,9 @@ struct dg_nn_layer {
     uint32_t outputs, taps;
     struct dg_nn_tensor bias;
     bool loaded;
-    uint64_t address; /* the back end's, with the next */
+    uint64_t address; /* the back end's, with the rest */
     void *held;
+    float longest_row;
 };
 
 /* Whether `source` is that matrix already. */
@@ -51,7 +52,7 @@ void dg_nn_layer_row(float *row, float *scratch, const struct dg_nn_layer *layer
 void dg_nn_table_values(float *values, const struct dg_nn_storage *table);
 
 enum dg_nn_kind {
-    DG_NN_INPUT,   /* `out` from the host */
+    DG_NN_INPUT,   /* `out` from the host; with a `span`, from an image, as patches of that side */
     DG_NN_OUTPUT,  /* `x`, whose rows are adjacent, to the host */
     DG_NN_MAP,     /* `x` through its `parts` */
     DG_NN_PRODUCT, /* `layer` on `x` through `window`, its bias, and then the parts PLUS and AFFINE */
@@ -125,7 +126,7 @@ struct dg_nn_op {
     float epsilon, slope, scale, shift;
     const struct dg_nn_layer *layer, *partner; /* the second is for a back end's use */
     struct dg_nn_window window;
-    const float *from;
+    const void *from;
     float *to;
     uint32_t stage; /* from 1. Operations of one stage may run at once. */
 };
@@ -193,6 +194,7 @@ struct dg_nn {
     struct dg_device *device;
     struct dg_nn_layer *layers;
     struct dg_nn_storage *tables, *states;
+    bool offloaded;
     struct dg_error error;
 };
 

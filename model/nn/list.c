@@ -38,6 +38,19 @@ void dg_nn_list_close(struct dg_nn_list *list)
     free(list);
 }
 
+bool dg_nn_redirect(struct dg_nn_list *list, const uint8_t *pixels, float *output)
+{
+    if (!list->prepared)
+        return false;
+    for (struct dg_nn_op *op = list->ops; op < list->ops + list->count; op++)
+        if (op->kind == DG_NN_INPUT && op->span)
+            op->from = pixels;
+        else if (op->kind == DG_NN_OUTPUT)
+            op->to = output;
+    list->next = 0;
+    return true;
+}
+
 void dg_nn_list_profile(struct dg_nn_list *list, struct dg_profile *profile)
 {
     list->profile = profile;

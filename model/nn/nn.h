@@ -93,6 +93,10 @@ int dg_nn_check(const struct dg_nn *nn, struct dg_error *error);
 /* What the weights and states take of the device's memory once all are loaded. */
 uint64_t dg_nn_bytes(const struct dg_nn *nn);
 
+/* Keeps the layers in host memory. A GPU then fetches each into a list's memory as it is needed, which suits
+ * a network that reads its weights once for many rows. Call it before loading or measuring. */
+void dg_nn_offload(struct dg_nn *nn);
+
 /* Loads some of the weights. Returns 1 if more are left, 0 or -1. A run loads whatever is left, first. */
 int dg_nn_load(struct dg_nn *nn, struct dg_error *error);
 
@@ -104,6 +108,10 @@ void dg_nn_list_close(struct dg_nn_list *list);                               /*
 /* Forgets the operations, their tensors, any failure and any run that was begun. The device's memory is kept,
  * so this is much quicker than a new list. */
 void dg_nn_list_clear(struct dg_nn_list *list);
+
+/* Readies a list that has run before, and has one image and one output, for other memory of theirs. It
+ * forgets any run that was begun. Returns false, having done nothing, if the list has not run. */
+bool dg_nn_redirect(struct dg_nn_list *list, const uint8_t *pixels, float *output);
 
 /* Each run adds its times to `profile`, by operation, and is slower for it. Call it while the list is empty.
  */
@@ -127,6 +135,11 @@ int dg_nn_run(struct dg_nn_list *list, struct dg_error *error);
  * It may be NULL in a list that is only measured, and so may an output. */
 struct dg_nn_tensor dg_nn_input(struct dg_nn_list *list, const float *values, uint32_t rows,
                                 uint32_t channels);
+
+/* An input from an RGB image of bytes, cut into `across` by `down` patches with an even `side`. A row is a
+ * patch, as [colour][y][x] from 0 to 255, and they go line by line. */
+struct dg_nn_tensor dg_nn_patches(struct dg_nn_list *list, const uint8_t *pixels, uint32_t across,
+                                  uint32_t down, uint32_t side);
 
 /* An input whose memory the list owns. Returns that, zeroed, for the caller to fill; NULL on failure. */
 float *dg_nn_own_input(struct dg_nn_list *list, struct dg_nn_tensor *input, uint32_t rows, uint32_t channels);

@@ -1,4 +1,5 @@
 /* The calls that append operations: each checks its shapes, and says what it is in the terms of backend.h. */
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -79,6 +80,19 @@ struct dg_nn_tensor dg_nn_input(struct dg_nn_list *list, const float *values, ui
     return emit(
         list, &(struct dg_nn_op){
                   .kind = DG_NN_INPUT, .name = "input", .rows = rows, .channels = channels, .from = values});
+}
+
+struct dg_nn_tensor dg_nn_patches(struct dg_nn_list *list, const uint8_t *pixels, uint32_t across,
+                                  uint32_t down, uint32_t side)
+{
+    assert(side % 2 == 0);
+    return emit(list, &(struct dg_nn_op){.kind = DG_NN_INPUT,
+                                         .name = "input",
+                                         .rows = across * down,
+                                         .channels = 3 * side * side,
+                                         .width = across,
+                                         .span = side,
+                                         .from = pixels});
 }
 
 float *dg_nn_own_input(struct dg_nn_list *list, struct dg_nn_tensor *input, uint32_t rows, uint32_t channels)
@@ -464,7 +478,7 @@ double dg_nn_work(const struct dg_nn_op *op)
     double results = (double)op->rows * op->channels;
     switch (op->kind) {
     case DG_NN_PRODUCT:
-        return results * op->layer->taps * op->x.channels;
+        return results * op->layer->taps * op->x.channels * (op->partner ? 2 : 1);
     case DG_NN_ATTENTION:
         return results * 2 * op->keys.rows;
     case DG_NN_LSTM:

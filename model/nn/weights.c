@@ -254,6 +254,11 @@ static bool is_loaded(const struct dg_nn *nn)
     return true;
 }
 
+void dg_nn_offload(struct dg_nn *nn)
+{
+    nn->offloaded = true;
+}
+
 int dg_nn_load(struct dg_nn *nn, struct dg_error *error)
 {
     if (dg_nn_check(nn, error) || (!is_loaded(nn) && nn->backend->load(nn, error)))

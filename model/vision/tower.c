@@ -1,8 +1,6 @@
 /* The tower's pass over one image. A row of x is a patch, and the patches go line by line. */
 #include <math.h>
-#include <string.h>
 
-#include "base/parallel.h"
 #include "base/sizes.h"
 #include "model/vision/tower_internal.h"
 
@@ -14,7 +12,6 @@ struct pass {
     const uint8_t *pixels;         /* NULL if the list is only measured */
     uint32_t columns, rows, count; /* of patches */
     uint32_t head;
-    float *patches;
     struct dg_nn_tensor turns;
 };
 
@@ -37,69 +34,53 @@ static float *input(const struct pass *pass, struct dg_nn_tensor *tensor, uint32
     return NULL;
 }
 
-/* One line of patches, each as [colour][y][x], from −1 to 1. */
-static void cut_patches(void *user, uint32_t row)
+/* What a patch has from its place is the sum of an entry for its column and one for its row, which follow
+ * those of all columns. */
+static struct dg_nn_tensor places(const struct pass *pass)
 {
-    const struct pass *pass = user;
-    size_t stride = (size_t)pass->columns * PATCH * 3;
-    float *value = pass->patches + (size_t)row * pass->columns * PATCH_VALUES;
-    for (size_t column = 0; column < pass->columns; column++) {
-        const uint8_t *corner = pass->pixels + (row * stride + column * 3) * PATCH;
-        for (size_t colour = 0; colour < 3; colour++)
-            for (size_t y = 0; y < PATCH; y++)
-                for (size_t x = 0; x < PATCH; x++)
-                    *value++ = (float)corner[y * stride + x * 3 + colour] * (2.0F / 255) - 1;
-    }
+    struct dg_nn_tensor picks;
+    float *pick = input(pass, &picks, pass->count, 2);
+    for (uint32_t y = 0; pick && y < pass->rows; y++)
+        for (uint32_t x = 0; x < pass->columns; x++) {
+            *pick++ = (float)x;
+            *pick++ = (float)(pass->columns + y);
+        }
+    return picks;
 }
 
-/* For each patch, the sum of its column's and its row's entries in the position tables. */
-static struct dg_nn_tensor positions(const struct pass *pass)
+static struct dg_nn_tensor position_entries(const struct pass *pass)
 {
     const struct dg_matrix *tables = &pass->tower->positions;
-    struct dg_nn_tensor entries, picks;
+    struct dg_nn_tensor entries;
     float *entry = input(pass, &entries, pass->columns + pass->rows, tables->columns);
-    float *pick = input(pass, &picks, pass->count, 2);
-    if (entry && pick) {
+    if (entry) {
         size_t across = (size_t)pass->columns * tables->columns, down = (size_t)pass->rows * tables->columns;
         dg_dequantize(entry, dg_matrix_row(tables, 0, 0), tables->type, across);
         dg_dequantize(entry + across, dg_matrix_row(tables, 1, 0), tables->type, down);
-        for (uint32_t y = 0; y < pass->rows; y++)
-            for (uint32_t x = 0; x < pass->columns; x++) {
-                *pick++ = (float)x;
-                *pick++ = (float)(pass->columns + y);
-            }
     }
-    return dg_nn_gather(pass->list, entries, picks);
+    return entries;
 }
 
 /* The first half of a head turns with the patch's column, and the second with its row. */
-static struct dg_nn_tensor turns(const struct pass *pass)
+static struct dg_nn_tensor turn_entries(const struct pass *pass)
 {
-    struct dg_nn_tensor tensor;
-    float *first = input(pass, &tensor, pass->count, pass->head), *patch = first;
+    struct dg_nn_tensor entries;
+    float *entry = input(pass, &entries, pass->columns + pass->rows, pass->head);
     uint32_t span = pass->head / 2;
-    for (uint32_t y = 0; first && y < pass->rows; y++)
-        for (uint32_t x = 0; x < pass->columns; x++, patch += pass->head) {
-            if (y)
-                memcpy(patch, first + (size_t)x * pass->head, span * sizeof *patch);
-            else
-                dg_nn_turns(patch, span, x, rope_base);
-            if (x)
-                memcpy(patch + span, patch - span, span * sizeof *patch);
-            else
-                dg_nn_turns(patch + span, span, y, rope_base);
-        }
-    return tensor;
+    for (uint32_t x = 0; entry && x < pass->columns; x++, entry += pass->head)
+        dg_nn_turns(entry, span, x, rope_base);
+    for (uint32_t y = 0; entry && y < pass->rows; y++, entry += pass->head)
+        dg_nn_turns(entry + span, span, y, rope_base);
+    return entries;
 }
 
-static struct dg_nn_tensor embed(struct pass *pass)
+static struct dg_nn_tensor embed(const struct pass *pass, struct dg_nn_tensor picks)
 {
-    struct dg_nn_tensor patches;
-    pass->patches = input(pass, &patches, pass->count, PATCH_VALUES);
-    if (pass->patches)
-        dg_parallel(pass->rows, cut_patches, pass);
-    struct dg_nn_tensor places = positions(pass);
-    return dg_nn_add(pass->list, places, dg_nn_linear(pass->list, pass->tower->patch, patches));
+    struct dg_nn_list *list = pass->list;
+    struct dg_nn_tensor patches = dg_nn_patches(list, pass->pixels, pass->columns, pass->rows, PATCH);
+    struct dg_nn_tensor positions = dg_nn_gather(list, position_entries(pass), picks);
+    patches = dg_nn_affine(list, patches, 2.0F / 255, -1);
+    return dg_nn_add(list, positions, dg_nn_linear(list, pass->tower->patch, patches));
 }
 
 static struct dg_nn_tensor norm(const struct pass *pass, struct dg_nn_tensor x, struct dg_nn_tensor gain)
@@ -162,8 +143,9 @@ int dg_tower_append(struct dg_nn_list *list, const struct dg_tower *tower, float
         .count = grid.columns * grid.rows * POOL * POOL,
         .head = shape->width / shape->heads,
     };
-    pass.turns = turns(&pass);
-    struct dg_nn_tensor x = embed(&pass);
+    struct dg_nn_tensor picks = places(&pass);
+    pass.turns = dg_nn_gather(list, turn_entries(&pass), picks);
+    struct dg_nn_tensor x = embed(&pass, picks);
     for (const struct tower_layer *layer = tower->layers; layer < tower->layers + shape->layers; layer++) {
         struct dg_nn_tensor change = attention(&pass, layer, norm(&pass, x, layer->attention_norm));
         x = dg_nn_add(list, x, norm(&pass, change, layer->after_attention_norm));
@@ -176,4 +158,15 @@ int dg_tower_append(struct dg_nn_list *list, const struct dg_tower *tower, float
     x = norm(&pass, dg_nn_multiply(list, x, tower->std_scale), DG_NN_NONE);
     dg_nn_output(list, soft, dg_nn_linear(list, tower->projection, x));
     return 0;
+}
+
+int dg_seeing_begin(struct dg_seeing *seeing, float *soft, const uint8_t *pixels, struct dg_grid grid,
+                    struct dg_error *error)
+{
+    bool is_same = grid.columns == seeing->grid.columns && grid.rows == seeing->grid.rows;
+    if (is_same && dg_nn_redirect(seeing->list, pixels, soft))
+        return 0;
+    dg_nn_list_clear(seeing->list);
+    seeing->grid = grid;
+    return dg_tower_append(seeing->list, seeing->tower, soft, pixels, grid, error);
 }

@@ -34,10 +34,22 @@ int dg_tower_check_grid(const struct dg_tower_shape *shape, struct dg_grid grid,
 struct dg_tower *dg_tower_open(struct dg_nn *nn, const struct dg_gguf *file, struct dg_error *error);
 void dg_tower_close(struct dg_tower *tower); /* accepts NULL */
 
-/* Appends the work for one image. `pixels` is what dg_image_resize() made for `grid`, and is copied now. When
- * the list has run, `soft` holds [columns · rows][output_width]. Both may be NULL in a list that is only
- * measured, and then a grid of any proportions will do. */
+/* Appends the work for one image. `pixels` is what dg_image_resize() made for `grid`, and is read as a run
+ * starts. When the list has run, `soft` holds [columns · rows][output_width]. Both may be NULL in a list that
+ * is only measured, and then a grid of any proportions will do. */
 int dg_tower_append(struct dg_nn_list *list, const struct dg_tower *tower, float *soft, const uint8_t *pixels,
                     struct dg_grid grid, struct dg_error *error);
+
+/* A tower at work. One list serves every image, and keeps its memory. */
+struct dg_seeing {
+    struct dg_tower *tower;
+    struct dg_nn_list *list;
+    struct dg_grid grid; /* of the image in the list */
+};
+
+/* Makes the list hold that work for one image alone. After an image of the same grid, as among screenshots,
+ * it only needs new addresses. */
+int dg_seeing_begin(struct dg_seeing *seeing, float *soft, const uint8_t *pixels, struct dg_grid grid,
+                    struct dg_error *error);
 
 #endif

@@ -89,7 +89,8 @@ static struct dg_nn_tensor tower_layers(uint32_t tokens, uint32_t layers)
         struct dg_nn_tensor u = norm(x, 1152);
         struct dg_nn_tensor q = dg_nn_rope(b.list, norm(linear(u, 1152), 72), turns, 36);
         struct dg_nn_tensor k = dg_nn_rope(b.list, norm(linear(u, 1152), 72), turns, 36);
-        u = dg_nn_attention(b.list, q, k, norm(linear(u, 1152), 72), 72, 1, DG_NN_NONE);
+        u = dg_nn_attention(b.list, q, k, dg_nn_rms_norm(b.list, linear(u, 1152), 72, DG_NN_NONE, 1e-6F), 72,
+                            1, DG_NN_NONE);
         x = dg_nn_add(b.list, x, norm(linear(u, 1152), 1152));
         x = dg_nn_add(b.list, x, norm(ffn(x, 4304, DG_NN_GELU_TANH), 1152));
     }

@@ -1,6 +1,7 @@
 /* Times the vision tower on one resized image, from its pixels to its soft tokens in the host's memory. It
- * prints the device and the median time as JSON. scripts/image-benchmark.py runs it. Usage: measure-tower
- * cpu|gpu TOWER COLUMNS ROWS SOFT_FILE < PIXELS */
+ * prints the device and the median time as JSON: after an image of the same size, and on a GPU after one of
+ * another. scripts/image-benchmark.py runs it. Usage: measure-tower cpu|gpu|offloaded TOWER COLUMNS ROWS
+ * SOFT_FILE < PIXELS */
 #include "model/vision/tower.h"
 
 #include <stdio.h>
@@ -13,8 +14,8 @@
 
 enum { MOST_RUNS = 9, TIMING_MS = 500 };
 
-static struct dg_error error = {.message =
-                                    "usage: measure-tower cpu|gpu TOWER COLUMNS ROWS SOFT_FILE < PIXELS"};
+static struct dg_error error = {
+    .message = "usage: measure-tower cpu|gpu|offloaded TOWER COLUMNS ROWS SOFT_FILE < PIXELS"};
 
 static void require(bool success)
 {
@@ -30,15 +31,16 @@ static int by_value(const void *a, const void *b)
 }
 
 /* A processor's first run costs no more than the others, and seconds. So one run may be all that is timed. */
-static double median_ms(struct dg_nn_list *list, const struct dg_tower *tower, float *soft,
-                        const uint8_t *pixels, struct dg_grid grid, bool warms_up)
+static double median_ms(struct dg_seeing *seeing, float *soft, const uint8_t *pixels, struct dg_grid grid,
+                        bool warms_up, bool is_new_size)
 {
     double times[MOST_RUNS], total = 0;
     int count = warms_up ? -1 : 0;
     for (; count < MOST_RUNS && total < TIMING_MS; count++) {
         double start = dg_now_ms();
-        dg_nn_list_clear(list);
-        require(!dg_tower_append(list, tower, soft, pixels, grid, &error) && !dg_nn_run(list, &error));
+        if (is_new_size)
+            seeing->grid = (struct dg_grid){0};
+        require(!dg_seeing_begin(seeing, soft, pixels, grid, &error) && !dg_nn_run(seeing->list, &error));
         if (count >= 0)
             total += times[count] = dg_now_ms() - start;
     }
@@ -49,7 +51,7 @@ static double median_ms(struct dg_nn_list *list, const struct dg_tower *tower, f
 int main(int argc, char **argv)
 {
     require(argc == 6);
-    bool gpu = !strcmp(argv[1], "gpu");
+    bool gpu = strcmp(argv[1], "cpu") != 0;
     struct dg_grid grid = {(uint32_t)strtoul(argv[3], NULL, 10), (uint32_t)strtoul(argv[4], NULL, 10)};
     struct dg_tower_shape shape;
     struct dg_gguf *file = dg_gguf_open(argv[2], &error);
@@ -66,10 +68,14 @@ int main(int argc, char **argv)
     struct dg_tower *tower = nn ? dg_tower_open(nn, file, &error) : NULL;
     struct dg_nn_list *list = tower ? dg_nn_list_open(nn, &error) : NULL;
     require(list);
+    if (!strcmp(argv[1], "offloaded"))
+        dg_nn_offload(nn);
     for (int left = 1; left;)
         require((left = dg_nn_load(nn, &error)) >= 0);
-    printf("{\"device\": \"%s\", \"ms\": %.2f}\n", device->name,
-           median_ms(list, tower, soft, pixels, grid, gpu));
+    struct dg_seeing seeing = {.tower = tower, .list = list};
+    double ms = median_ms(&seeing, soft, pixels, grid, gpu, false);
+    printf("{\"device\": \"%s\", \"ms\": %.2f, \"new_size_ms\": %.2f}\n", device->name, ms,
+           gpu ? median_ms(&seeing, soft, pixels, grid, gpu, true) : ms);
     require(fwrite(soft, sizeof *soft, values, out) == values && !fclose(out));
     dg_nn_list_close(list);
     dg_tower_close(tower);

@@ -88,6 +88,8 @@ static void odd_maps(struct net *net)
     net_result(net, "reshaped view", dg_nn_reshape(list, view, 10, 9));
     net_result(net, "odd RoPE", dg_nn_rope(list, view, turns(net, 3, 10, 10), 10));
     net_result(net, "join", dg_nn_join(list, (struct dg_nn_tensor[]){one, net_vector(net, 7), x, one}, 4));
+    net_result(net, "patches",
+               dg_nn_patches(list, (uint8_t *)net_values(net, (size_t)5 * 3 * 27, 1), 5, 3, 6));
     net_result(net, "gather", dg_nn_gather(list, view, numbers(net, 300, 1, 3)));
 }
 
@@ -259,6 +261,78 @@ static void other_heads(struct net *net)
     attend(net, 35, 70, 200, 1, DG_NN_NONE);
 }
 
+static struct dg_nn_tensor normed(struct net *net, struct dg_nn_tensor x, uint32_t width)
+{
+    return dg_nn_rms_norm(net->list, x, width, net_vector(net, width), 1e-6F);
+}
+
+static void attend_with_maps(struct net *net, uint32_t rows, uint32_t head, uint32_t span)
+{
+    struct dg_nn_list *list = net->list;
+    struct dg_nn_tensor angles = turns(net, rows, head, span);
+    struct dg_nn_tensor q = linear(net, DG_F16, net_input(net, rows, 16, 9), 3 * head);
+    q = dg_nn_rope(list, normed(net, q, head), angles, span);
+    struct dg_nn_tensor k = dg_nn_rope(list, net_input(net, rows, 3 * head, 1), angles, span);
+    struct dg_nn_tensor v = dg_nn_rms_norm(list, wild_input(net, rows, 3 * head), head, DG_NN_NONE, 1e-6F);
+    net_result(net, "heads", dg_nn_attention(list, q, k, v, head, 0.2F, DG_NN_NONE));
+}
+
+/* So few queries that a GPU shares out their keys. The results go straight into a product. */
+static void attend_to_many_keys(struct net *net)
+{
+    struct dg_nn_list *list = net->list;
+    for (uint32_t keys = 20; keys < 1000; keys += 400) {
+        struct dg_nn_tensor q = net_input(net, 37, 64, 2), k = net_input(net, keys, 64, 2);
+        struct dg_nn_tensor v = dg_nn_rms_norm(list, net_input(net, keys, 64, 5), 32, DG_NN_NONE, 1e-6F);
+        struct dg_nn_tensor x = dg_nn_attention(list, q, k, v, 32, 0.3F, DG_NN_NONE);
+        net_result(net, "many keys", keys < 500 ? linear(net, DG_F16, x, 20) : x);
+    }
+}
+
+static void feed_forward(struct net *net, struct dg_nn_tensor x, uint32_t width)
+{
+    struct dg_nn_list *list = net->list;
+    struct dg_nn_tensor up = dg_nn_linear(list, net_layer(net, DG_F16, SHAPE(x.channels, width)), x);
+    struct dg_nn_tensor gate = dg_nn_linear(list, net_layer(net, DG_F16, SHAPE(x.channels, width)), x);
+    x = dg_nn_multiply(list, up, dg_nn_activate(list, DG_NN_GELU_TANH, gate));
+    net_result(net, "FFN", dg_nn_linear(list, net_layer(net, DG_F16, SHAPE(width, 40)), x));
+}
+
+/* What a GPU joins into one kernel, and the same where another reader still needs the value between. */
+static void chains(struct net *net)
+{
+    struct dg_nn_list *list = net->list;
+    attend_with_maps(net, 45, 72, 36);
+    attend_with_maps(net, 33, 10, 10);
+    attend_to_many_keys(net);
+    for (int shared = 0; shared < 2; shared++) {
+        struct dg_nn_tensor x =
+            dg_nn_add(list, net_input(net, 42, 96, 1), normed(net, wild_input(net, 42, 96), 96));
+        struct dg_nn_tensor u = normed(net, x, 96), halves[2];
+        for (int i = 0; i < 2; i++) {
+            halves[i] = dg_nn_linear(list, net_layer(net, shared ? DG_F16 : DG_Q8_0, SHAPE(96, 150)), u);
+            if (shared)
+                net_result(net, "reshaped", linear(net, DG_F16, dg_nn_reshape(list, u, 63, 64), 20));
+        }
+        net_result(net, "gated",
+                   dg_nn_multiply(list, dg_nn_activate(list, DG_NN_SILU, halves[0]), halves[1]));
+        net_result(net, "before the norm", linear(net, DG_F16, x, 20));
+        if (shared) {
+            net_result(net, "normed", u);
+            net_result(net, "up", halves[1]);
+        }
+    }
+    net_result(net, "norm of a product", normed(net, linear(net, DG_F16, wild_input(net, 41, 64), 144), 72));
+    feed_forward(net, wild_input(net, 25, 64), 176);
+    feed_forward(net, net_input(net, 77, 64, 3), 131);
+
+    /* One channel holds nearly all of a row, which leaves the hidden values far below their bound. */
+    float *lopsided = net_values(net, (size_t)11 * 1152, 1);
+    for (size_t row = 0; row < 11; row++)
+        lopsided[row * 1153] = 520;
+    feed_forward(net, dg_nn_input(list, lopsided, 11, 1152), 1168);
+}
+
 static void caches(struct net *net)
 {
     struct dg_nn_list *list = net->list;
@@ -296,6 +370,13 @@ static void signals(struct net *net)
     net_result(net, "inverse STFT", dg_nn_reshape(list, sound, 41, 50));
 }
 
+static void offloaded(struct net *net)
+{
+    dg_nn_offload(net->nn);
+    types(net);
+    chains(net);
+}
+
 static const struct sample {
     const char *name;
     void (*build)(struct net *net);
@@ -314,6 +395,8 @@ static const struct sample {
     {"odd maps", odd_maps, EXACT},
     {"types", types, ROUNDED},
     {"other heads", other_heads, ROUNDED},
+    {"chains", chains, ROUNDED},
+    {"offloaded", offloaded, ROUNDED},
 };
 
 enum { SAMPLES = sizeof samples / sizeof *samples };

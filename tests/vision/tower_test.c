@@ -11,6 +11,7 @@
 #include "client/pull/convert/converter.h"
 #include "cpu/cpu.h"
 #include "model/gemma/model.h"
+#include "model/nn/backend.h"
 #include "tests/backend/subjects.h"
 #include "tests/support/rig.h"
 #include "tests/vision/cases.h"
@@ -295,6 +296,39 @@ START_TEST(the_mask_conforms)
     dg_device_release(device);
 }
 
+/* Each image's result is that of a new list, after one of the same grid, one that was given up, and others.
+ */
+START_TEST(a_list_serves_one_image_after_another)
+{
+    static const struct dg_grid grids[] = {{2, 1}, {2, 1}, {2, 1}, {1, 2}, {2, 1}};
+    struct dg_error error;
+    struct dg_device *device = subject_open_device(subject_of(_i));
+    if (!device)
+        return;
+    struct runner runner =
+        open_runner(test_source_path("tests/data/tiny-vision/tiny-vision.gguf"), subject_of(_i), device);
+    struct dg_seeing seeing = {.tower = runner.tower, .list = dg_nn_list_open(runner.nn, &error)};
+    size_t bytes = 2 * sizeof(float) * runner.shape.output_width;
+    for (uint32_t i = 0; i < sizeof grids / sizeof *grids; i++) {
+        const uint8_t *pixels = pattern(100 + i, 100);
+        float *soft = test_alloc(&arena, bytes, 1), *fresh = test_alloc(&arena, bytes, 1);
+        ck_assert_int_eq(dg_seeing_begin(&seeing, soft, pixels, grids[i], &error), 0);
+        if (i == 1) {
+            ck_assert_int_eq(runner.nn->backend->run_piece(seeing.list, seeing.list->next++, &error), 0);
+            continue;
+        }
+        dg_nn_list_clear(runner.list);
+        ck_assert(!dg_nn_run(seeing.list, &error) &&
+                  !dg_tower_append(runner.list, runner.tower, fresh, pixels, grids[i], &error) &&
+                  !dg_nn_run(runner.list, &error));
+        ck_assert(soft[0] != 0 && !memcmp(soft, fresh, bytes));
+    }
+    dg_nn_list_close(seeing.list);
+    close_runner(&runner);
+    dg_device_release(device);
+    test_arena_free(&arena);
+}
+
 START_TEST(refuses_what_it_cannot_run)
 {
     struct dg_error error;
@@ -321,6 +355,7 @@ TEST_SUITE(tower)
     add_for_subjects(tests, matches_transformers, REFERENCE, 1);
     add_for_subjects(tests, conforms, test_runs_all() ? REFERENCE : FAST, 1);
     add_for_subjects(tests, the_mask_conforms, test_runs_all() ? REFERENCE : FAST, 1);
+    add_for_subjects(tests, a_list_serves_one_image_after_another, REFERENCE, 1);
     tcase_add_test(tests, sizes_conform);
     tcase_add_test(tests, grids_keep_to_their_budget);
     tcase_add_test(tests, a_flat_colour_stays);

@@ -7,7 +7,7 @@ const uint GATHER = 1, CENTRE = 2, NORM = 4, GAIN = 8, ADD_BIAS = 16, ROPE = 32,
 const uint AFFINE = 512, SCATTER = 1024;
 const uint GELU_TANH = 0, GELU_ERF = 1, SILU = 2, SIGMOID = 3, TANH = 4, LEAKY_RELU = 5;
 
-const bool RAGGED = (EPILOGUE & DG_NN_RAGGED) != 0;
+const bool RAGGED = (EPILOGUE & DG_NN_RAGGED) != 0, PACKED_SUMS = (EPILOGUE & DG_NN_PACKED_SUMS) != 0;
 
 uint64_t row_at(uint64_t tensor, uint row, uint stride)
 {
@@ -26,6 +26,12 @@ vec4 load_quad(uint64_t row, uint first, uint count)
         values = Floats4(row).v[first / 4];
     }
     return values;
+}
+
+// The same, of a row that pack_sums() made.
+vec4 load_packed(uint64_t row, uint first, uint count)
+{
+    return unpack_sums(first < count ? Words2(row).v[first / 4] : uvec2(0));
 }
 
 void store_quad(uint64_t row, uint first, uint count, vec4 values)

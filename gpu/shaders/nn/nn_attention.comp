@@ -5,7 +5,10 @@
 //
 // A head is cut into chunks of DEPTH slots, of which WIDTH channels matter. There are several only if GATHERED.
 // Scores take a round for each chunk, and a workgroup makes one chunk of the result.
-// Workgroup (four blocks of queries, head and chunk).
+//
+// A workgroup takes a tile: four blocks of queries in one chunk of one head. After the whole tiles it takes only a part
+// of a tile's keys, and leaves its sums for a second dispatch, with DG_NN_MERGE.
+// With DG_NN_HALVES the values are normed, so the results are below sqrt(head size), and are written as nn_map.comp would.
 #ifdef VARIANT_DIRECT
 #extension GL_KHR_shader_subgroup_vote : require
 #endif
@@ -17,12 +20,13 @@ const uint SUM_STRIPS = 4; // as for `queries`: NVK crashes on a dead copy that 
 const uint TOGETHER = 1, COLUMN_STEPS = 2 * DEPTH; // keys and values, on two sides
 #include "matmul/product.glsl"
 
-ARGUMENTS(dg_nn_attention_args);
+ARGUMENTS(dg_nn_tiled_attention_args);
 
 #define chunks (GATHERED ? args.chunks : 1)
 #define FOR_MY_SCORES(i) [[unroll]] for (uint i = 0; i < 8; i++) // tile i / 2, column i % 2
 
 const uint SCORES = DEPTH; // the last strip of sums
+const bool HALVES = (EPILOGUE & DG_NN_HALVES) != 0, MERGE = (EPILOGUE & DG_NN_MERGE) != 0;
 const float HEADROOM = 8; // the top stays until a score passes it by this power of two
 
 uint query_block, first_key_block, own_chunk;
@@ -140,44 +144,17 @@ void add_values(uint side, uint slot)
     settle(slot);
 }
 
-void store_tile(uint slot, uint tile, uint first_row, uint head, vec4 factor)
+void attend(uint block, uint end)
 {
-    uint channel = (own_chunk * DEPTH + slot) * 32 + my_column(tile, 0);
-    vec4 even = get_sums(slot, tile, 0) * factor, odd = get_sums(slot, tile, 1) * factor;
-    [[unroll]] for (uint row = 0; row < 4; row++) {
-        OutFloats outputs = OutFloats(row_at(args.outputs, (first_row + row) * args.heads + head, args.head_size));
-        uint count = first_row + row < args.rows ? args.head_size : 0;
-        if (channel < count)
-            outputs.v[channel] = even[row];
-        if (channel + 1 < count)
-            outputs.v[channel + 1] = odd[row];
-    }
-}
-
-void store_slot(uint slot, uint first_row, uint head, vec4 factor)
-{
-    UP_TO_4(tile, (WIDTH - slot * 32 + 7) / 8, store_tile(slot, tile, first_row, head, factor))
-}
-
-void main()
-{
-    uint head = gl_WorkGroupID.y / chunks, strip = workgroup_number() * TEAMS + team;
-    uint query_blocks = (args.rows + DG_NN_BLOCK - 1) / DG_NN_BLOCK;
-    uint key_blocks = (args.key_count + DG_NN_BLOCK - 1) / DG_NN_BLOCK;
-    own_chunk = gl_WorkGroupID.y % chunks;
-    query_block = head * query_blocks + min(strip, query_blocks - 1);
-    first_key_block = head / args.heads_per_key * key_blocks;
     float factor = Floats(args.query_units).v[query_block] * args.scale * LOG2_E;
-
-    clear_sums(0, DEPTH);
     UP_TO_4(slot, DEPTH, load_queries(0, slot))
-    fetch_round(0, 0);
+    fetch_round(block, 0);
     take_round(0);
-    uint side = 0, block = 0, chunk = 0;
+    uint side = 0, chunk = 0;
     [[dont_unroll]] for (;;) {
         vec2 units = fetched_units;
         uint next_chunk = GATHERED && chunk + 1 < chunks ? chunk + 1 : 0, next_block = block + uint(next_chunk == 0);
-        fetch_round(min(next_block, key_blocks - 1), next_chunk);
+        fetch_round(min(next_block, end - 1), next_chunk);
         barrier();
         if (chunk == 0)
             clear_sums(SCORES, 1);
@@ -190,14 +167,107 @@ void main()
             weigh(args.key_count - block * DG_NN_BLOCK, factor * units.x, units.y);
             UP_TO_4(slot, DEPTH, add_values(side, slot))
         }
-        if (next_block == key_blocks)
+        if (next_block == end)
             break;
         block = next_block;
         chunk = next_chunk;
         side = DEPTH - side;
         take_round(side);
     }
+}
+
+// A part is [its top, its total, its sums][thread].
+uint64_t part_at(uint number)
+{
+    return args.partial + (number * DG_NN_PART_QUADS(DEPTH) * THREADS + thread) * 16;
+}
+
+void leave_slot(uint slot, uint64_t part)
+{
+    FOR_MY_SCORES(i)
+        if (slot * 32 + i / 2 * 8 < WIDTH)
+            OutFloats4(part).v[(2 + slot * 8 + i) * THREADS] = get_sums(slot, i / 2, i % 2);
+}
+
+void merge_slot(uint slot, uint64_t part, vec4 weight)
+{
+    FOR_MY_SCORES(i)
+        if (slot * 32 + i / 2 * 8 < WIDTH)
+            set_sums(slot, i / 2, i % 2,
+                     get_sums(slot, i / 2, i % 2) + weight * Floats4(part).v[(2 + slot * 8 + i) * THREADS]);
+}
+
+void merge(uint first)
+{
+    for (uint number = first; number < first + args.parts; number++)
+        top = max(top, Floats4(part_at(number)).v[0]);
+    for (uint number = first; number < first + args.parts; number++) {
+        vec4 weight = exp2(Floats4(part_at(number)).v[0] - top);
+        total += weight * Floats4(part_at(number)).v[THREADS];
+        UP_TO_4(slot, DEPTH, merge_slot(slot, part_at(number), weight))
+    }
+}
+
+void store_tile(uint slot, uint tile, uint first_row, uint head, vec4 factor)
+{
+    uint channel = (own_chunk * DEPTH + slot) * 32 + my_column(tile, 0);
+    vec4 even = get_sums(slot, tile, 0) * factor, odd = get_sums(slot, tile, 1) * factor;
+    [[unroll]] for (uint row = 0; row < 4; row++) {
+        uint at = ((first_row + row) * args.heads + head) * args.head_size + channel;
+        uint count = first_row + row < args.rows ? args.head_size : 0;
+        if (HALVES && channel < count)
+            OutWords(args.outputs).v[at / 2] = packHalf2x16(vec2(even[row], odd[row]));
+        if (!HALVES && channel < count)
+            OutFloats(args.outputs).v[at] = even[row];
+        if (!HALVES && channel + 1 < count)
+            OutFloats(args.outputs).v[at + 1] = odd[row];
+    }
+}
+
+void store_slot(uint slot, uint first_row, uint head, vec4 factor)
+{
+    UP_TO_4(tile, (WIDTH - slot * 32 + 7) / 8, store_tile(slot, tile, first_row, head, factor))
+}
+
+void store(uint first_row, uint head)
+{
+    uint exponent = exponent_of(sqrt(float(args.head_size)));
     total += subgroupShuffleXor(total, 1);
     total += subgroupShuffleXor(total, 2);
-    UP_TO_4(slot, DEPTH, store_slot(slot, strip * DG_NN_BLOCK + lane_g * 4, head, 1 / total))
+    UP_TO_4(slot, DEPTH, store_slot(slot, first_row + lane_g * 4, head, (HALVES ? per_unit(exponent) : 1) / total))
+    if (HALVES && head == 0 && first_row + team_lane < args.rows)
+        OutWords(row_at(args.outputs, args.rows, args.heads * args.head_size / 2)).v[first_row + team_lane] = exponent;
+}
+
+void main()
+{
+    uint number = workgroup_number(), tile = number, parts = 1, part = 0;
+    if (MERGE) {
+        tile += args.whole_tiles;
+    } else if (number >= args.whole_tiles) {
+        number -= args.whole_tiles;
+        parts = args.parts;
+        part = number % parts;
+        tile = args.whole_tiles + number / parts;
+    }
+    uint head_tiles = (args.rows + THREADS - 1) / THREADS, key_blocks = (args.key_count + DG_NN_BLOCK - 1) / DG_NN_BLOCK;
+    uint head = tile / head_tiles / chunks, strip = tile % head_tiles * TEAMS + team;
+    if (head >= args.heads)
+        return;
+    own_chunk = tile / head_tiles % chunks;
+    query_block = head * args.query_blocks + min(args.first_query_block + strip, args.query_blocks - 1);
+    first_key_block = head / args.heads_per_key * key_blocks;
+
+    clear_sums(0, DEPTH);
+    if (MERGE)
+        merge(number * args.parts);
+    else
+        attend(key_blocks * part / parts, key_blocks * (part + 1) / parts);
+    if (parts == 1) {
+        store(strip * DG_NN_BLOCK, head);
+        return;
+    }
+    OutFloats4(part_at(number)).v[0] = top;
+    OutFloats4(part_at(number)).v[THREADS] = total;
+    UP_TO_4(slot, DEPTH, leave_slot(slot, part_at(number)))
 }

@@ -3,7 +3,7 @@
 // keeps DEPTH quads of it in registers. Where no part needs the whole run at once, y counts pieces of it.
 //
 // For a product the result is also written as f16 [rows][channels, padded with zeros to whole steps], each row in a
-// unit of its own, and then as [rows] exponents that name the units.
+// unit of its own, and then as [rows] exponents that name the units. With DG_NN_RENORM that copy is normed once more.
 #include "nn/nn.glsl"
 
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Map { dg_nn_map_args fields; };
@@ -56,6 +56,11 @@ void clear_past_end()
 
 void load()
 {
+    if (DOES(DG_NN_PACKED_SUMS)) {
+        FOR_MY_QUADS(i, channel)
+            held[i] = load_packed(row_at(args.x, row, args.x_stride) + run_offset / 2, channel, width);
+        return;
+    }
     FOR_MY_QUADS(i, channel)
         held[i] = vec4(0);
     uint count = DOES(GATHER) ? args.pick_count : 1;
@@ -198,6 +203,12 @@ void main()
     if (DOES(DG_NN_FLOATS) && exists)
         FOR_MY_QUADS(i, channel)
             store_quad(outputs, channel, width, held[i]);
+    if (DOES(DG_NN_RENORM)) {
+        clear_past_end();
+        norm();
+        FOR_MY_QUADS(i, channel)
+            held[i] *= load_quad(args.alpha, channel, width);
+    }
     if (DOES(DG_NN_HALVES))
         store_halves(exists);
 }
