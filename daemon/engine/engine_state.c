@@ -34,7 +34,8 @@ void dg_engine_publish(struct dg_engine *engine)
     status->device_bytes = engine->backend ? engine->backend->device_bytes : 0;
     status->host_bytes = engine->backend ? engine->backend->host_bytes : 0;
     for (int id = 0; id < DG_NETWORK_COUNT; id++)
-        *(status->networks[id].on_cpu ? &status->host_bytes : &status->device_bytes) +=
+        *(status->networks[id].on_cpu || status->networks[id].offloaded ? &status->host_bytes
+                                                                        : &status->device_bytes) +=
             status->networks[id].bytes;
     status->experts = engine->backend ? engine->backend->experts : (struct dg_expert_counts){0};
     pthread_mutex_lock(&engine->lock);

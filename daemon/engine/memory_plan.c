@@ -9,7 +9,9 @@
  * hold. The room that is kept for the desktop goes last of all.
  *
  * The other networks get room for the largest of them before the context and the cache grow, but never at
- * the cost of an expert: then they run on the processor. With a vision tower, a batch can hold a whole image.
+ * the cost of an expert: then their weights stay in host memory. The vision tower reads its weights once for
+ * an image, so it can fetch them as it goes, and gets room for that. The others run on the processor. With a
+ * vision tower, a batch can hold a whole image.
  *
  * Every plan fits its budget, has a batch that holds a whole canvas, and has pages for one whole context.
  * It is made once for each load, and does not change while the model is loaded. */
@@ -116,7 +118,8 @@ static uint64_t host_budget(const struct proposal *proposal)
 
 static bool fits(const struct proposal *proposal)
 {
-    return footprint(proposal) <= proposal->budget && host_footprint(proposal) <= host_budget(proposal);
+    return footprint(proposal) <= proposal->budget &&
+           host_footprint(proposal) + proposal->networks.host_bytes <= host_budget(proposal);
 }
 
 /* Raises one field of the proposal as far towards `most` as the budget allows. */
@@ -157,7 +160,8 @@ static void grow_cache(struct proposal *proposal)
 static void send_experts_away(struct proposal *proposal)
 {
     proposal->host_experts = proposal->model->expert_count;
-    while (host_footprint(proposal) > host_budget(proposal))
+    while (proposal->host_experts &&
+           host_footprint(proposal) + proposal->networks.host_bytes > host_budget(proposal))
         proposal->host_experts--;
 }
 
@@ -328,21 +332,25 @@ void dg_memory_plan_add_networks(struct dg_memory_plan *plan, const struct dg_ba
                                  const struct dg_model *model, uint64_t vram, uint32_t context,
                                  struct dg_network_needs needs)
 {
-    uint32_t usual = MIN(needs.image_tokens, DG_DEFAULT_IMAGE_TOKENS);
-    const struct dg_network_needs ways[] = {needs, {needs.bytes, usual}, {0, needs.image_tokens}, {0, usual}};
-    const size_t count = sizeof ways / sizeof *ways;
-    for (size_t i = 0; i < count && (needs.bytes || needs.image_tokens); i++) {
-        struct proposal proposal = {.backend = backend, .model = model, .networks = ways[i]};
-        struct dg_memory_plan with;
+    /* From the best to the leanest, each first for the largest image and then for one of the usual size. */
+    const struct dg_network_needs ways[] = {
+        {.bytes = needs.bytes}, {.bytes = needs.offloaded_bytes, .host_bytes = needs.host_bytes}, {0}};
+    for (size_t i = 0; i < 2 * sizeof ways / sizeof *ways && (needs.bytes || needs.image_tokens); i++) {
+        struct proposal proposal = {.backend = backend, .model = model, .networks = ways[i / 2]};
+        bool is_offloaded = proposal.networks.host_bytes, is_usual = i % 2;
+        proposal.networks.image_tokens =
+            MIN(needs.image_tokens, is_usual ? DG_DEFAULT_IMAGE_TOKENS : UINT32_MAX);
         /* An image of the usual size is worth an expert, and a larger one is once they are moving anyway. */
-        bool may_spill = !ways[i].bytes && (plan->capacity.host_experts || i + 1 == count);
-        if (!make(&with, proposal, vram, context, &(struct dg_error){0}) &&
-            (may_spill || !with.capacity.host_experts)) {
-            *plan = with;
-            break;
-        }
+        bool may_spill = i >= 2 && (is_usual || plan->capacity.host_experts);
+        struct dg_memory_plan with;
+        if (make(&with, proposal, vram, context, &(struct dg_error){0}) ||
+            (with.capacity.host_experts && !may_spill) ||
+            (is_offloaded && with.capacity.context < MIN(plan->capacity.context, LEAST_CONTEXT)))
+            continue;
+        *plan = with;
+        break;
     }
-    plan->networks_on_cpu = backend->device->vulkan && plan->network_bytes < needs.bytes;
+    plan->networks_on_host = backend->device->vulkan && plan->network_bytes < needs.bytes;
 }
 
 void dg_memory_plan_log(const struct dg_memory_plan *plan, const struct dg_backend *backend,
@@ -358,7 +366,12 @@ void dg_memory_plan_log(const struct dg_memory_plan *plan, const struct dg_backe
     dg_log("context: %u tokens; the cache holds %llu, and %llu in its sliding layers", capacity->context,
            (unsigned long long)capacity->global_pages * DG_PAGE_TOKENS,
            (unsigned long long)capacity->sliding_pages * DG_PAGE_TOKENS);
-    if (plan->networks_on_cpu)
+    if (plan->networks_on_host && plan->network_bytes)
+        dg_log(
+            "networks: they do not fit beside the model; vision will fetch its weights from host memory into "
+            "%s, and any other will run on the CPU",
+            dg_size_text(plan->network_bytes).text);
+    else if (plan->networks_on_host)
         dg_log("the other networks do not fit beside the model, and will run on the CPU, which is slower");
     else if (plan->network_bytes)
         dg_log("networks: %s of that is set aside for them", dg_size_text(plan->network_bytes).text);

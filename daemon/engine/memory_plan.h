@@ -14,13 +14,14 @@ struct dg_memory_plan {
         favoured_experts; /* of each layer's, those kept on the device at the cost of a shorter context */
 
     uint64_t network_bytes; /* of the budget, set aside for the other networks */
-    bool networks_on_cpu;   /* because the GPU has no room for them */
+    bool networks_on_host;  /* their weights, for which the GPU has no room */
 };
 
 /* What the other networks ask of a plan. */
 struct dg_network_needs {
-    uint64_t bytes;        /* for the largest of them */
-    uint32_t image_tokens; /* of the largest image that a batch should hold, or 0 */
+    uint64_t bytes;                       /* for the largest of them */
+    uint32_t image_tokens;                /* of the largest image that a batch should hold, or 0 */
+    uint64_t offloaded_bytes, host_bytes; /* for the vision tower alone, with its weights in host memory */
 };
 
 /* `vram` and `context` are the settings, 0 where left to the plan. Returns 0, or -1 with `error` filled. */
@@ -28,7 +29,7 @@ int dg_memory_plan_make(struct dg_memory_plan *plan, const struct dg_backend *ba
                         const struct dg_model *model, uint64_t vram, uint32_t context,
                         struct dg_error *error);
 
-/* Makes that plan again, from the same arguments, with as much for the other networks as costs no expert. */
+/* Makes that plan again, from the same arguments, with room for the other networks. */
 void dg_memory_plan_add_networks(struct dg_memory_plan *plan, const struct dg_backend *backend,
                                  const struct dg_model *model, uint64_t vram, uint32_t context,
                                  struct dg_network_needs needs);

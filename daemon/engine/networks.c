@@ -16,6 +16,7 @@
 #include "base/size_text.h"
 #include "cpu/cpu.h"
 #include "daemon/common/log.h"
+#include "model/vision/resize.h"
 
 enum { IDLE_MS = 600000, CONTENDERS = DG_NETWORK_COUNT + 1 /* the last is the batch */ };
 
@@ -36,7 +37,6 @@ struct network {
 struct dg_networks {
     struct dg_device *device;
     uint64_t room; /* what they may take together */
-    bool on_cpu;   /* and not on `device` */
     uint32_t threads;
     struct network all[DG_NETWORK_COUNT];
     uint64_t turns, last_turn[CONTENDERS];
@@ -60,6 +60,8 @@ static int open_on(struct network *network, struct dg_device *device, struct dg_
 {
     const struct dg_network_kind *kind = network->file->kind;
     network->nn = device && device->vulkan ? dg_gpu_nn_open(device, error) : dg_cpu_nn_open(device, error);
+    if (network->nn && network->status->offloaded)
+        dg_nn_offload(network->nn);
     network->opened = network->nn ? kind->open(network->nn, network->file, error) : NULL;
     if (!network->opened || dg_nn_check(network->nn, error) ||
         kind->measure(&network->work_bytes, network->nn, network->opened, error))
@@ -69,16 +71,29 @@ static int open_on(struct network *network, struct dg_device *device, struct dg_
 }
 
 /* One that fails here counts for nothing, and fails again for its first job. */
-uint64_t dg_networks_footprint(const struct dg_network_file files[DG_NETWORK_COUNT], struct dg_device *device)
+static struct network measured(const struct dg_network_file *file, struct dg_device *device, bool offloaded)
 {
-    uint64_t most = 0;
+    struct network network = {.file = file, .status = &(struct dg_network_status){.offloaded = offloaded}};
+    bool opens = file->description && !open_on(&network, dg_device_hold(device), &(struct dg_error){0});
+    unload(&network);
+    return opens ? (struct network){.bytes = network.bytes, .work_bytes = network.work_bytes}
+                 : (struct network){0};
+}
+
+struct dg_network_needs dg_networks_needs(const struct dg_network_file files[DG_NETWORK_COUNT],
+                                          struct dg_device *device)
+{
+    struct dg_network_needs needs = {.image_tokens = files[DG_VISION].description ? DG_MAX_IMAGE_TOKENS : 0};
     for (int id = 0; id < DG_NETWORK_COUNT; id++) {
-        struct network network = {.file = &files[id], .status = &(struct dg_network_status){0}};
-        if (files[id].description && !open_on(&network, dg_device_hold(device), &(struct dg_error){0}))
-            most = MAX(most, network.bytes + network.work_bytes);
-        unload(&network);
+        struct network network = measured(&files[id], device, false);
+        needs.bytes = MAX(needs.bytes, network.bytes + network.work_bytes);
     }
-    return most;
+    if (device->vulkan) {
+        struct network tower = measured(&files[DG_VISION], device, true);
+        needs.offloaded_bytes = tower.work_bytes;
+        needs.host_bytes = tower.bytes;
+    }
+    return needs;
 }
 
 /* Whether the network fits beside those that are running, or with `idle_too` beside all that are loaded. */
@@ -114,10 +129,12 @@ static int check_unchanged(const struct network *network, struct dg_error *error
     return dg_fail(error, DG_INVALID, "%.200s; once it is whole, run `dgemma reload`", cause.message);
 }
 
-static struct dg_device *hold_device(const struct dg_networks *networks, struct dg_error *error)
+static struct dg_device *hold_device(const struct dg_networks *networks, const struct network *network,
+                                     struct dg_error *error)
 {
-    return networks->on_cpu ? dg_cpu_open(&(struct dg_cpu_options){.threads = networks->threads}, error)
-                            : dg_device_hold(networks->device);
+    bool leaves_gpu = network->status->on_cpu && networks->device->vulkan;
+    return leaves_gpu ? dg_cpu_open(&(struct dg_cpu_options){.threads = networks->threads}, error)
+                      : dg_device_hold(networks->device);
 }
 
 static int load_more(struct network *network, struct dg_error *error)
@@ -131,7 +148,9 @@ static int load_more(struct network *network, struct dg_error *error)
     network->status->bytes = network->bytes;
     network->status->loads++;
     dg_log("loaded %s: %s%s", network->file->kind->name, dg_size_text(network->bytes).text,
-           network->status->on_cpu ? ", on the CPU" : "");
+           network->status->on_cpu      ? ", on the CPU"
+           : network->status->offloaded ? ", in host memory"
+                                        : "");
     return 0;
 }
 
@@ -159,12 +178,12 @@ struct dg_networks *dg_networks_create(const struct dg_network_file files[DG_NET
     struct dg_networks *networks = malloc(sizeof *networks);
     if (!networks)
         return NULL;
-    *networks = (struct dg_networks){
-        .device = device, .room = plan->network_bytes, .on_cpu = plan->networks_on_cpu, .threads = threads};
+    *networks = (struct dg_networks){.device = device, .room = plan->network_bytes, .threads = threads};
     for (int id = 0; id < DG_NETWORK_COUNT; id++) {
         networks->all[id] = (struct network){.file = &files[id], .status = &status[id]};
         dg_list_init(&networks->all[id].waiting);
-        status[id].on_cpu = networks->on_cpu || !device->vulkan;
+        status[id].offloaded = plan->networks_on_host && plan->network_bytes && id == DG_VISION;
+        status[id].on_cpu = (plan->networks_on_host && !status[id].offloaded) || !device->vulkan;
     }
     return networks;
 }
@@ -347,7 +366,7 @@ static void fail_load(struct network *network, const struct dg_error *error)
 static int step_load(struct dg_networks *networks, struct network *network, struct dg_error *error)
 {
     if (!network->nn &&
-        (check_unchanged(network, error) || open_on(network, hold_device(networks, error), error)))
+        (check_unchanged(network, error) || open_on(network, hold_device(networks, network, error), error)))
         return -1;
     if (lacks_room(networks, network)) { /* which only opening it could show */
         unload(network);

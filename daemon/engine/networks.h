@@ -12,13 +12,14 @@ struct dg_networks;
 /* What `status` shows of one. The counts outlive the networks. */
 struct dg_network_status {
     bool loaded, on_cpu;
+    bool offloaded; /* it runs on a GPU, with its weights in host memory */
     uint64_t bytes; /* of its weights, while it is loaded */
     uint64_t loads, jobs;
 };
 
-/* The most that one of the usable networks would take of the device's memory, with its largest job. */
-uint64_t dg_networks_footprint(const struct dg_network_file files[DG_NETWORK_COUNT],
-                               struct dg_device *device);
+/* What the usable networks would take, with their largest jobs. */
+struct dg_network_needs dg_networks_needs(const struct dg_network_file files[DG_NETWORK_COUNT],
+                                          struct dg_device *device);
 
 /* All that it is given outlives it. `threads` is the setting. Returns NULL when memory runs out. */
 struct dg_networks *dg_networks_create(const struct dg_network_file files[DG_NETWORK_COUNT],

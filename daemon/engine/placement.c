@@ -197,6 +197,12 @@ static void find_remedy(struct dg_prospect *prospect, struct dg_machine *machine
 
 /* Deciding */
 
+static enum dg_verdict verdict_on(const struct dg_device *device, const struct dg_memory_plan *plan)
+{
+    bool offloads = plan->capacity.host_experts && !device->integrated;
+    return !device->accelerated ? DG_RUNS_ON_CPU : offloads ? DG_OFFLOADS : DG_FITS;
+}
+
 static void place_on_cpu(struct dg_prospect *prospect, struct dg_machine *machine, struct conditions now)
 {
     struct dg_error cause;
@@ -224,9 +230,7 @@ void dg_prospect_find(struct dg_prospect *prospect, struct dg_machine *machine, 
                              machine->lent_bytes};
     *prospect = (struct dg_prospect){.verdict = DG_WILL_NOT_LOAD};
     if (machine->gpu && plan_on_gpu(&prospect->plan, machine, now, &prospect->refusal)) {
-        const struct dg_device *device = machine->gpu->device;
-        bool offloads = prospect->plan.capacity.host_experts && !device->integrated;
-        prospect->verdict = !device->accelerated ? DG_RUNS_ON_CPU : offloads ? DG_OFFLOADS : DG_FITS;
+        prospect->verdict = verdict_on(machine->gpu->device, &prospect->plan);
         prospect->backend = machine->gpu;
         return;
     }
@@ -247,11 +251,9 @@ void dg_prospect_add_networks(struct dg_prospect *prospect, const struct dg_sett
 {
     if (!prospect->backend)
         return;
-    struct dg_network_needs needs = {.bytes = dg_networks_footprint(networks, prospect->backend->device),
-                                     .image_tokens =
-                                         networks[DG_VISION].description ? DG_MAX_IMAGE_TOKENS : 0};
     dg_memory_plan_add_networks(&prospect->plan, prospect->backend, model, settings->vram, settings->context,
-                                needs);
+                                dg_networks_needs(networks, prospect->backend->device));
+    prospect->verdict = verdict_on(prospect->backend->device, &prospect->plan);
 }
 
 void dg_prospect_describe(char *text, size_t size, const struct dg_prospect *prospect,

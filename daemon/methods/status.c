@@ -38,11 +38,12 @@ static void pack_networks(struct dg_buffer *out, const struct dg_model_files *fi
         const struct dg_network_file *file = &files->networks[id];
         const struct dg_network_status *status = &engine->networks[id];
         dg_pack_string(out, file->kind->name);
-        dg_pack_map(out, 7);
+        dg_pack_map(out, 8);
         dg_pack_bool_field(out, "configured", file->configured);
         dg_pack_repaired_field(out, "failure", file->description ? "" : file->failure.message);
         dg_pack_bool_field(out, "loaded", status->loaded);
         dg_pack_bool_field(out, "on_cpu", status->on_cpu);
+        dg_pack_bool_field(out, "offloaded", status->offloaded);
         dg_pack_uint_field(out, "bytes", status->bytes);
         dg_pack_uint_field(out, "loads", status->loads);
         dg_pack_uint_field(out, "jobs", status->jobs);

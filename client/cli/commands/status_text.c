@@ -66,8 +66,11 @@ static void print_networks(FILE *out, const dgemma_value *networks)
         else if (*dgemma_text(dgemma_get(network, "failure"), NULL))
             print_field(out, "failed: ", network, "failure", 0);
         else if (dgemma_bool(dgemma_get(network, "loaded")))
-            fprintf(out, "%s on the %s; %.0f jobs", size(network, "bytes").text,
-                    dgemma_bool(dgemma_get(network, "on_cpu")) ? "CPU" : "device", number(network, "jobs"));
+            fprintf(out, "%s %s; %.0f jobs", size(network, "bytes").text,
+                    dgemma_bool(dgemma_get(network, "on_cpu"))      ? "on the CPU"
+                    : dgemma_bool(dgemma_get(network, "offloaded")) ? "in host memory"
+                                                                    : "on the device",
+                    number(network, "jobs"));
         else
             fputs("loads when it is needed", out);
         fputc('\n', out);

@@ -135,10 +135,14 @@ START_TEST(impossible_contexts_are_refused)
 }
 END_TEST
 
+/* With a host that lends plenty, and with one that lends less than the tower's weights. */
 START_TEST(networks_get_room_only_where_it_costs_no_expert)
 {
     const struct dg_model *model = stage_real_shape();
-    const struct dg_network_needs needs = {.bytes = 2 * GIB, .image_tokens = 1120};
+    const struct dg_network_needs needs = {.bytes = 2 * GIB,
+                                           .image_tokens = 1120,
+                                           .offloaded_bytes = GIB / 4,
+                                           .host_bytes = _i ? 33 * GIB : GIB};
     struct dg_backend *backend = &ledger_open()->backend;
     bool seen[2] = {false};
     backend->spills = backend->device->vulkan = true;
@@ -147,20 +151,43 @@ START_TEST(networks_get_room_only_where_it_costs_no_expert)
         dg_memory_plan_add_networks(&plan, backend, model, vram, 0, needs);
         const struct dg_capacity *capacity = &plan.capacity;
         ck_assert_uint_le(backend->ops->footprint(backend, model, capacity) + plan.network_bytes, vram);
-        ck_assert_uint_eq(plan.network_bytes, plan.networks_on_cpu ? 0 : needs.bytes);
-        ck_assert(plan.networks_on_cpu || !capacity->host_experts);
+        ck_assert_uint_eq(plan.network_bytes, !plan.networks_on_host ? needs.bytes : _i ? 0 : GIB / 4);
+        ck_assert(plan.networks_on_host || !capacity->host_experts);
         ck_assert_uint_ge(capacity->image_rows,
                           (capacity->usual_rows > 512 ? 1120 : 280) + DG_ROWS_BESIDE_IMAGE);
-        seen[plan.networks_on_cpu] = true;
+        seen[plan.networks_on_host] = true;
     }
-    ck_assert(seen[false] && seen[true] && !plan.networks_on_cpu);
+    ck_assert(seen[false] && seen[true] && !plan.networks_on_host);
+    backend->ops->close(backend);
+}
+END_TEST
+
+START_TEST(an_offloaded_tower_takes_no_memory_that_experts_need)
+{
+    const struct dg_model *model = stage_real_shape();
+    const struct dg_network_needs needs = {
+        .bytes = 2 * GIB, .image_tokens = 1120, .offloaded_bytes = GIB / 4, .host_bytes = GIB};
+    struct dg_backend *backend = &ledger_open()->backend;
+    bool seen[2] = {false};
+    backend->spills = backend->device->vulkan = true;
+    for (uint64_t lent = 6 * GIB; lent <= 12 * GIB; lent += GIB / 8) {
+        backend->device->host_free_bytes = lent;
+        if (dg_memory_plan_make(&plan, backend, model, 11 * GIB, 0, &error))
+            continue;
+        dg_memory_plan_add_networks(&plan, backend, model, 11 * GIB, 0, needs);
+        ck_assert_uint_le(plan.host_bytes + (plan.network_bytes ? needs.host_bytes : 0), lent);
+        ck_assert(!plan.network_bytes || plan.capacity.context >= 8192);
+        seen[plan.network_bytes > 0] = true;
+    }
+    ck_assert(seen[false] && seen[true]);
     backend->ops->close(backend);
 }
 END_TEST
 
 TEST_SUITE(plan)
 {
-    tcase_add_test(tests, networks_get_room_only_where_it_costs_no_expert);
+    tcase_add_loop_test(tests, networks_get_room_only_where_it_costs_no_expert, 0, 2);
+    tcase_add_test(tests, an_offloaded_tower_takes_no_memory_that_experts_need);
     tcase_add_loop_test(tests, a_24_gb_card_runs_at_full_speed, 0, 3);
     tcase_add_test(tests, a_huge_card_is_not_filled);
     tcase_add_loop_test(tests, every_budget_is_kept_or_refused_with_its_sizes, 0, 2);

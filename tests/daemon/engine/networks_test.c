@@ -87,7 +87,7 @@ static void start(uint64_t room)
         files[id] = (struct dg_network_file){.kind = &IDLER, .own = file, .gguf = file, .description = file};
         status[id] = (struct dg_network_status){0};
     }
-    ck_assert_uint_eq(dg_networks_footprint(files, device), WORK_BYTES);
+    ck_assert_uint_eq(dg_networks_needs(files, device).bytes, WORK_BYTES);
     dg_list_init(&finished);
     networks = dg_networks_create(files, device, &(struct dg_memory_plan){.network_bytes = room}, 1, status);
     ck_assert_ptr_nonnull(networks);
