@@ -276,8 +276,23 @@ START_TEST(every_job_ends_once_within_the_room)
 }
 END_TEST
 
+/* The plan has room for the weights, only for an offloaded tower, or for nothing. */
+START_TEST(only_the_tower_stays_on_a_gpu_without_its_weights)
+{
+    struct dg_memory_plan plan = {.network_bytes = _i<2, .networks_on_host = _i> 0};
+    struct dg_networks *placed =
+        dg_networks_create(files, &(struct dg_device){.vulkan = true}, &plan, 1, status);
+    ck_assert_ptr_nonnull(placed);
+    ck_assert(status[DG_VISION].offloaded == (_i == 1) && status[DG_VISION].on_cpu == (_i == 2));
+    ck_assert(!status[DG_PICTURES].offloaded && status[DG_PICTURES].on_cpu == (_i > 0));
+    ck_assert(!status[DG_SPEECH].offloaded && status[DG_SPEECH].on_cpu == (_i > 0));
+    dg_networks_destroy(placed);
+}
+END_TEST
+
 TEST_SUITE(networks)
 {
+    tcase_add_loop_test(tests, only_the_tower_stays_on_a_gpu_without_its_weights, 0, 3);
     tcase_add_loop_test(tests, turns_go_by_priority_and_patience, 0, 6);
     tcase_add_test(tests, a_network_loads_for_its_first_job_and_unloads_when_idle);
     tcase_add_loop_test(tests, floods_take_turns_with_a_newcomer, 0, 12);
