@@ -41,7 +41,7 @@ static struct dg_nn_tuning tuning_for(const struct dg_features *features, enum d
         memcpy(tuning.tiles, (uint32_t[DG_NN_MAX_TILES]){128, 96, 88, 64, 32}, sizeof tuning.tiles);
         tuning.gated_tile = 72;
         tuning.resident = 2 * features->compute_units;
-        tuning.few_lone_factor = 2;
+        tuning.few_lone_factor = dg_is_nvk(features) ? 1 : 2; /* NVK would spill */
         tuning.few_depth = 1;
         tuning.few_rows = 8;
         tuning.few_outputs = DG_STRIP_ROWS;
