@@ -89,6 +89,9 @@ static void lower(struct dg_nn_list *list)
     uint32_t count = list->count;
     list->ops = NULL;
     list->count = list->room = 0;
+    /* Writers are places in the old list, and a tensor that is now made in parts gets no new one. */
+    for (struct dg_nn_storage *storage = list->temporaries; storage; storage = storage->next)
+        storage->writer = 0;
     for (uint32_t i = 0; i < count && !list->error.kind; i++)
         if (ops[i].kind != FOLDED && list->nn->backend->lower)
             list->nn->backend->lower(list, &ops[i]);

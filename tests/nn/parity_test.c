@@ -299,6 +299,16 @@ static void feed_forward(struct net *net, struct dg_nn_tensor x, uint32_t width)
 }
 
 /* What a GPU joins into one kernel, and the same where another reader still needs the value between. */
+/* A small device takes attention in slices, so no one operation makes the rows of the product after it. */
+static void sliced_layers(struct net *net)
+{
+    for (int layer = 0; layer < 4; layer++) {
+        struct dg_nn_tensor x = normed(net, net_input(net, 300, 64, 1), 64);
+        x = dg_nn_attention(net->list, x, net_input(net, 300, 64, 1), x, 32, 0.3F, DG_NN_NONE);
+        net_result(net, "projected", linear(net, DG_F16, x, 20));
+    }
+}
+
 static void chains(struct net *net)
 {
     struct dg_nn_list *list = net->list;
@@ -396,6 +406,7 @@ static const struct sample {
     {"types", types, ROUNDED},
     {"other heads", other_heads, ROUNDED},
     {"chains", chains, ROUNDED},
+    {"sliced layers", sliced_layers, ROUNDED},
     {"offloaded", offloaded, ROUNDED},
 };
 
