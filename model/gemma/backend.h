@@ -105,7 +105,8 @@ struct dg_batch {
     bool exact_conditioning;    /* sum over the whole vocabulary even where a row is peaked */
     struct dg_profile *profile; /* filled if not NULL, which slows the batch */
 
-    /* Work for the host while the device is busy, or NULL. It must leave the batch and the back end alone. */
+    /* Work for the host that must not wait for the batch, or NULL. It must leave the batch and the back end
+     * alone. */
     void (*meanwhile)(void *user);
     void *user;
 };
@@ -121,10 +122,10 @@ struct dg_backend {
     const struct dg_backend_ops *ops;
     struct dg_device *device; /* held until close() */
     struct dg_expert_helper
-        *helper;           /* for one that `spills`; may be set before load(), and is closed with it */
-    bool spills;           /* it can leave experts in host memory, beyond the device's */
-    bool copies_weights;   /* once loaded, it no longer reads the file */
-    bool overlaps;         /* run() calls a batch's `meanwhile`, between submitting and waiting */
+        *helper;         /* for one that `spills`; may be set before load(), and is closed with it */
+    bool spills;         /* it can leave experts in host memory, beyond the device's */
+    bool copies_weights; /* once loaded, it no longer reads the file */
+    bool overlaps;       /* run() calls a batch's `meanwhile` early, and if it can while the device is busy */
     uint64_t device_bytes; /* held now */
     uint64_t host_bytes;   /* held now, without the mapped file */
     struct dg_expert_counts experts;
