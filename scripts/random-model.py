@@ -27,7 +27,7 @@ def main() -> None:
         "--routing",
         choices=lopsided.ROUTING_SKEWS,
         default="realistic",
-        help="a canvas touches all experts; or about 80 of 128; or also sends every token to one; "
+        help="a canvas touches all experts; or about 75 of 128; or also sends every token to one; "
         "or favours other experts after each prompt",
     )
     parser.add_argument("--architecture", choices=[DIFFUSION, GEMMA4], default=DIFFUSION, help="of the model")
