@@ -97,7 +97,6 @@ static int load(struct dg_engine *engine, bool retunes, struct dg_fault *fault)
     }
     engine->status.state = DG_ENGINE_READY;
     engine->status.failure[0] = '\0';
-    engine->retries = 0;
     engine->status.loads++;
     engine->status.load_done = engine->status.load_total;
     engine->last_work_ms = dg_now_ms();
@@ -131,6 +130,8 @@ static void note_failure(struct dg_engine *engine, struct dg_fault *fault)
 {
     if (!engine->status.loads || fault->code == DG_CODE_BAD_REQUEST || fault->code == DG_CODE_UNSUPPORTED)
         fault->code = DG_CODE_LOAD_FAILED;
+    if (!engine->status.failure[0])
+        engine->retries = 0;
     snprintf(engine->status.failure, sizeof engine->status.failure, "%s", fault->message);
     engine->status.state = DG_ENGINE_FAILED;
     engine->failed_ms = dg_now_ms();
