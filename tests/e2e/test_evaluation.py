@@ -51,8 +51,8 @@ def test_a_card_smaller_than_the_model_answers_within_its_budget(start_daemon):
     flags = ["--tier", "portable", "--context", 2048, "--vram"]
     refused = start_daemon(*flags, "1M", wait=None, **options)
     assert refused.process.wait(TIMEOUT) == 1
-    least = int(re.search(r"needs [\d.]+ GiB \((\d+) bytes\)", refused.log)[1])
-    budget = least + DEMO_MODEL.stat().st_size // 8
+    least = int(float(re.search(r"needs ([\d.]+) MiB", refused.log)[1]) * 2**20)
+    budget = least + 2**17  # the message rounds to a tenth
     daemon = start_daemon(*flags, budget, **options)
     client = daemon.connect()
     assert "stay in host memory" in daemon.log

@@ -1,7 +1,6 @@
 """Models as pydantic emits them, through the gateway. It judges the replies of a random model."""
 
 import datetime
-import decimal
 import enum
 import ipaddress
 import json
@@ -43,7 +42,7 @@ class Stamp(BaseModel):
     wait: datetime.timedelta
     id: uuid.UUID
     host: ipaddress.IPv4Address | ipaddress.IPv6Address
-    price: Annotated[decimal.Decimal, Field(ge=0)] | None
+    price: Annotated[float, Field(ge=0)] | None  # not a Decimal, whose schema allows any string
 
 
 class Cat(BaseModel):
