@@ -33,7 +33,7 @@ build() {
 # shellcheck disable=SC2016,SC2034,SC2154 # make expands the expressions, and the caller reads the arrays
 build_suite() {
     from_makefile programs '$(filter $(check_PROGRAMS),$(TESTS))'
-    from_makefile subjects '$(bin_PROGRAMS) $(filter faulty-%,$(check_PROGRAMS))'
+    from_makefile subjects '$(bin_PROGRAMS) $(filter faulty-% %-probe,$(check_PROGRAMS))'
     build "${subjects[@]}" "${programs[@]}"
     # Left out: what packages, links or documents the programs, and what is mostly others' code.
     pytest=("$e2e" --ignore="$e2e"/test_{completions,install,library,manuals}.py
