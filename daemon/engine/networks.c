@@ -96,12 +96,18 @@ struct dg_network_needs dg_networks_needs(const struct dg_network_file files[DG_
     return needs;
 }
 
+/* One that has left the GPU takes none of the room there, so it and the tower never wait for each other. */
+static bool competes(const struct network *other, const struct network *network)
+{
+    return other != network && other->nn && other->status->on_cpu == network->status->on_cpu;
+}
+
 /* Whether the network fits beside those that are running, or with `idle_too` beside all that are loaded. */
 static bool fits(const struct dg_networks *networks, const struct network *network, bool idle_too)
 {
     uint64_t others = 0;
     for (const struct network *other = networks->all; other < networks->all + DG_NETWORK_COUNT; other++)
-        if (other != network && other->nn && (other->running || idle_too))
+        if (competes(other, network) && (other->running || idle_too))
             others += other->bytes + other->work_bytes;
     return !others || others + network->bytes + network->work_bytes <= networks->room;
 }
@@ -111,8 +117,7 @@ static void make_room(struct dg_networks *networks, const struct network *networ
     while (!fits(networks, network, true)) {
         struct network *victim = NULL;
         for (struct network *other = networks->all; other < networks->all + DG_NETWORK_COUNT; other++)
-            if (other != network && other->nn && !other->running &&
-                (!victim || other->used_ms < victim->used_ms))
+            if (competes(other, network) && !other->running && (!victim || other->used_ms < victim->used_ms))
                 victim = other;
         if (!victim)
             return;

@@ -242,6 +242,27 @@ START_TEST(a_network_without_room_is_held_up_until_the_running_job_ends)
 }
 END_TEST
 
+/* As on a small card. Either of the two comes first, and the room would hold only one. */
+START_TEST(the_tower_and_a_network_on_the_cpu_do_not_compete)
+{
+    struct chore lengthy, other;
+    start(WORK_BYTES);
+    status[DG_VISION].on_cpu = false;
+    add(&lengthy, _i ? DG_VISION : DG_PICTURES, DG_NORMAL, 50);
+    while (!lengthy.taken)
+        turn(NO_BATCH);
+    add(&other, _i ? DG_PICTURES : DG_VISION, DG_NORMAL, 3);
+    while (!other.ends)
+        turn(NO_BATCH);
+    ck_assert_uint_le(lengthy.taken, 6);
+    drain();
+    add(&other, DG_SPEECH, DG_NORMAL, 1);
+    drain();
+    ck_assert(status[DG_VISION].loaded && status[DG_VISION].loads == 1 && !status[DG_PICTURES].loaded);
+    stop();
+}
+END_TEST
+
 /* Under any arrivals, cancels and failures, beside batches of any priority. */
 START_TEST(every_job_ends_once_within_the_room)
 {
@@ -298,5 +319,6 @@ TEST_SUITE(networks)
     tcase_add_loop_test(tests, floods_take_turns_with_a_newcomer, 0, 12);
     tcase_add_loop_test(tests, a_long_job_lets_others_in_where_it_yields, 0, 2);
     tcase_add_loop_test(tests, a_network_without_room_is_held_up_until_the_running_job_ends, 0, 2);
+    tcase_add_loop_test(tests, the_tower_and_a_network_on_the_cpu_do_not_compete, 0, 2);
     tcase_add_loop_test(tests, every_job_ends_once_within_the_room, 0, 4);
 }
