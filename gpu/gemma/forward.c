@@ -291,7 +291,7 @@ static void add_attention_and_route(const struct pass *pass)
     struct dg_tile tile = tile_of(pass, DG_ROLE_EXPERT_UP);
     struct dg_kernel kernel = row_kernel(pass, &dg_after_attention_shader, 0);
     kernel.constants.gathered = spills(pass);
-    kernel.constants.chunks = pass->model->expert_count;
+    kernel.constants.expert_count = pass->model->expert_count;
     kernel.constants.experts_used = pass->model->experts_used;
     struct dg_after_attention_args args = {.projected = work->projected,
                                            .residual = work->residual,

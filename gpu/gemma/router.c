@@ -39,7 +39,7 @@ static void write_rows(float *rows, const struct dg_layer *layer)
     }
 }
 
-/* With a `scale` of 0 it only finds the largest value. */
+/* With a `scale` of 0 it uploads the rows, and only finds the largest value. */
 static int multiply(struct scratch *scratch, const struct dg_gpu_layer *layer, float scale,
                     struct dg_pipelines *pipelines, struct dg_error *error)
 {
@@ -50,7 +50,8 @@ static int multiply(struct scratch *scratch, const struct dg_gpu_layer *layer, f
     struct dg_fold_args args = {device->address + ROWS_AT, layer->output.address, folded->address,
                                 device->address,           layer->output.rows,    scale};
     dg_commands_reset(commands);
-    dg_commands_copy(commands, device, device->address, host, host->address, host->size);
+    if (scale == 0)
+        dg_commands_copy(commands, device, device->address, host, host->address, host->size);
     dg_commands_stage(commands, "fold");
     dg_commands_dispatch(commands, &kernel, (struct dg_grid){folded->steps, folded->strips, 1}, &args,
                          sizeof args);

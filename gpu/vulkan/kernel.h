@@ -33,9 +33,9 @@ struct dg_constants {
     uint32_t depth;              /* how far ahead loads run; 0 takes the fewest registers */
     uint32_t epilogue, gathered; /* see matmul.comp */
     uint32_t width;              /* of a row, a head or a chunk of logits */
-    uint32_t chunks;             /* in a row of logits; for routing, the experts */
+    uint32_t chunks;             /* in a row of logits; for nn_heads.comp, RoPE's span */
     uint32_t key_width;          /* see pages.glsl */
-    uint32_t heads_per_key, experts_used;
+    uint32_t heads_per_key, experts_used, expert_count;
 };
 
 struct dg_matrix_constants {

@@ -37,13 +37,14 @@ layout(constant_id = 7) const uint CHUNKS = 1;
 layout(constant_id = 8) const uint KEY_WIDTH = 256;
 layout(constant_id = 9) const uint HEADS_PER_KEY = 1;
 layout(constant_id = 10) const uint EXPERTS_USED = 1;
-layout(constant_id = 11) const uint SUBGROUP = 32;
-layout(constant_id = 12) const uint MATRIX_M = 16;
-layout(constant_id = 13) const uint MATRIX_N = 16;
-layout(constant_id = 14) const uint MATRIX_K = 16;
-layout(constant_id = 15) const uint ORDER_A = 0;
-layout(constant_id = 16) const uint ORDER_B = 0;
-layout(constant_id = 17) const uint ORDER_SUM = 0;
+layout(constant_id = 11) const uint EXPERT_COUNT = 1;
+layout(constant_id = 12) const uint SUBGROUP = 32;
+layout(constant_id = 13) const uint MATRIX_M = 16;
+layout(constant_id = 14) const uint MATRIX_N = 16;
+layout(constant_id = 15) const uint MATRIX_K = 16;
+layout(constant_id = 16) const uint ORDER_A = 0;
+layout(constant_id = 17) const uint ORDER_B = 0;
+layout(constant_id = 18) const uint ORDER_SUM = 0;
 const uint THREADS = gl_WorkGroupSize.x;
 
 #define BUFFER(name, type, align) \

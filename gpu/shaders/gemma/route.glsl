@@ -2,8 +2,6 @@
 // dg_after_attention_args. The order within a list varies, but no result depends on it. A pick whose expert is on the
 // host joins no list: the host is told of it.
 
-#define EXPERT_COUNT CHUNKS
-
 // A score has two terms: see gpu/gemma/router.h. Their depth is split many ways, so SHARES threads add up each quad.
 const uint SCORE_QUADS = (EXPERT_COUNT + 3) / 4, FITTING = THREADS / (2 * SCORE_QUADS);
 const uint SHARES = FITTING < 1 ? 1 : FITTING > 4 ? 4 : FITTING;
