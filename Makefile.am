@@ -14,10 +14,10 @@ include_HEADERS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy .containerignore .editorconfig CHANGELOG.md CONTRIBUTING.md Containerfile \
+EXTRA_DIST = .clang-format .clang-tidy .containerignore .editorconfig CONTRIBUTING.md Containerfile \
 	debian docs pyproject.toml m4/matrix-probe.comp quickstart scripts
 
-dist_doc_DATA = LICENSE
+dist_doc_DATA = CHANGELOG.md LICENSE
 dist_pkgdata_DATA = model/demo.gguf
 EXTRA_DIST += model/demo-scores.json
 
