@@ -156,6 +156,7 @@ void accumulate()
 }
 
 // With a DEPTH of 0 nothing is held ahead, and a turn is only half a step, which takes the fewest registers.
+// The packed variant then multiplies in f32, as the scalar one does.
 void accumulate_on_demand()
 {
     [[dont_unroll]] for (uint turn = first_step * 2; turn < last_step * 2 + 2; turn++) {
