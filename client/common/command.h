@@ -77,7 +77,7 @@ extern const struct dg_command dg_ask_command, dg_chat_command, dg_edit_command,
 #define DG_SPEAK_SUMMARY "Read text aloud, or write it as a file of sound"
 #define DG_LSP_SUMMARY "Serve completions and code actions to an editor, as a language server"
 #define DG_WEB_SUMMARY "Open the chat page in a browser, and serve it if no gateway does"
-#define DG_HTTP_SUMMARY "Serve OpenAI's and Anthropic's APIs over HTTP"
+#define DG_HTTP_SUMMARY "Serve OpenAI's, Anthropic's and Ollama's APIs over HTTP"
 
 /* Fills the invocation from arguments, which it reorders. Complains and returns -1 on bad usage. */
 int dg_parse_flags(struct dg_invocation *invocation, const struct dg_command *command, char **arguments,
