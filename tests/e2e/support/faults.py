@@ -98,7 +98,6 @@ def outcome(daemon, method, options, ring=False):
         except RemoteError as error:
             return error
         except (EOFError, ConnectionError):
-            client.send_message = lambda _: None  # there is nobody left to acknowledge to
             client.wait_closed()
             for error, _ in itertools.islice(client.responses.values(), 1 if ring else 0, None):
                 return RemoteError(error)

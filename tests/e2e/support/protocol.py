@@ -1,6 +1,7 @@
 """A client of the protocol that shares no code with libdgemma, so that each checks the other."""
 
 import collections
+import contextlib
 import mmap
 import os
 import socket
@@ -110,7 +111,8 @@ class Client:
                 case [2, "wake", []]:
                     self.wakes += 1
                     self._drain_ring()
-                    self.send_message([2, "ack", [self.ring.read]])
+                    with contextlib.suppress(ConnectionError):  # why it hung up may still be unread
+                        self.send_message([2, "ack", [self.ring.read]])
                 case [2, "closing", [error]]:
                     self.closing = RemoteError(error)
                 case _:
